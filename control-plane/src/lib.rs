@@ -1,0 +1,1 @@
+//! Membership and cache advertisement, over etcd or an embedded store.

@@ -1,0 +1,1 @@
+//! Weight files, layers, model families and compute backends.

@@ -1,0 +1,1 @@
+//! Finds a model on disk or downloads it into the Hugging Face cache.

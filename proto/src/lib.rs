@@ -1,0 +1,21 @@
+//! The gRPC contract between routers and workers, and prefix hashing.
+
+#![forbid(unsafe_code)]
+
+mod prefix;
+mod transport;
+
+#[allow(clippy::all, reason = "generated code")]
+mod generated {
+    tonic::include_proto!("reprise.v1");
+}
+
+pub use generated::*;
+pub use prefix::{BLOCK_TOKENS, PrefixHash};
+pub use transport::{Client, connect, connect_in_process, server, service};
+
+/// Raised when a router and a worker of different versions would misunderstand each other.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The most alternatives a request may ask for with each token.
+pub const MAX_TOP_LOGPROBS: u32 = 100;

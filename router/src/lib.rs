@@ -1,0 +1,1 @@
+//! HTTP APIs and cache-aware routing.

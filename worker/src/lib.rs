@@ -1,0 +1,1 @@
+//! The gRPC worker: scheduler, cache, sampling and placement.
