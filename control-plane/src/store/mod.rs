@@ -1,0 +1,61 @@
+//! The little that reprise needs of a key-value store.
+
+mod embedded;
+mod etcd;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+pub use embedded::EmbeddedStore;
+pub use etcd::EtcdStore;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach etcd at {endpoints}: {cause}")]
+    Unreachable { endpoints: String, cause: String },
+    #[error("etcd: {0}")]
+    Etcd(String),
+    #[error("the lease has expired or was revoked")]
+    LeaseLost,
+    #[error("the watch missed changes")]
+    WatchBroken,
+}
+
+/// Keys put under a lease are deleted when it expires or is revoked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Lease(i64);
+
+pub type Listing = BTreeMap<String, Vec<u8>>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub key: String,
+    /// `None` if the key was deleted.
+    pub value: Option<Vec<u8>>,
+}
+
+/// After an error or the end of the stream, changes may have been missed: watch again.
+pub type Changes = BoxStream<'static, Result<Change, Error>>;
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Replaces the key's value and its lease.
+    async fn put(&self, key: &str, value: Vec<u8>, lease: Option<Lease>) -> Result<(), Error>;
+
+    async fn list(&self, prefix: &str) -> Result<Listing, Error>;
+
+    /// What is under `prefix` now, and every change from then on.
+    async fn watch(&self, prefix: &str) -> Result<(Listing, Changes), Error>;
+
+    /// etcd counts `ttl` in whole seconds.
+    async fn grant(&self, ttl: Duration) -> Result<Lease, Error>;
+
+    /// Starts the lease's time afresh, or fails with [`Error::LeaseLost`].
+    async fn keep_alive(&self, lease: Lease) -> Result<(), Error>;
+
+    /// Succeeds too if the lease is already gone.
+    async fn revoke(&self, lease: Lease) -> Result<(), Error>;
+}

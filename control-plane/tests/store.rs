@@ -1,0 +1,91 @@
+//! One suite over both stores.
+
+#[path = "support/etcd.rs"]
+mod etcd;
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use reprise_control_plane::{Change, Changes, EmbeddedStore, Error, EtcdStore, Listing, Store};
+
+const LONG: Duration = Duration::from_secs(600);
+
+macro_rules! over_both_stores {
+    ($($behaviour:ident),* $(,)?) => {$(
+        mod $behaviour {
+            use super::*;
+
+            #[tokio::test(start_paused = true)]
+            async fn embedded() {
+                $behaviour(&EmbeddedStore::default()).await;
+            }
+
+            #[tokio::test]
+            async fn etcd() {
+                let Some(etcd) = etcd::Etcd::start() else { return };
+                $behaviour(&EtcdStore::connect(&[etcd.url()]).await.unwrap()).await;
+            }
+        }
+    )*};
+}
+
+over_both_stores!(
+    a_watch_goes_on_from_its_listing_and_keeps_to_its_prefix,
+    revoking_deletes_only_the_keys_still_under_the_lease,
+    a_lease_expires_unless_kept_alive,
+);
+
+async fn next(changes: &mut Changes) -> Change {
+    tokio::time::timeout(Duration::from_secs(60), changes.next()).await.unwrap().unwrap().unwrap()
+}
+
+async fn a_watch_goes_on_from_its_listing_and_keeps_to_its_prefix(store: &dyn Store) {
+    store.put("a/1", vec![1], None).await.unwrap();
+    store.put("b/1", vec![2], None).await.unwrap();
+    let (listing, mut changes) = store.watch("a/").await.unwrap();
+    assert_eq!(listing, Listing::from([("a/1".into(), vec![1])]));
+    store.put("b/1", vec![3], None).await.unwrap();
+    store.put("a/1", vec![4], None).await.unwrap();
+    assert_eq!(next(&mut changes).await, Change { key: "a/1".into(), value: Some(vec![4]) });
+}
+
+async fn revoking_deletes_only_the_keys_still_under_the_lease(store: &dyn Store) {
+    let (old, new) = (store.grant(LONG).await.unwrap(), store.grant(LONG).await.unwrap());
+    store.put("a/gone", vec![1], Some(old)).await.unwrap();
+    store.put("a/moved", vec![2], Some(old)).await.unwrap();
+    store.put("a/moved", vec![3], Some(new)).await.unwrap();
+    store.revoke(old).await.unwrap();
+    assert_eq!(store.list("a/").await.unwrap(), Listing::from([("a/moved".into(), vec![3])]));
+    assert!(matches!(store.keep_alive(old).await, Err(Error::LeaseLost)));
+    assert!(matches!(store.put("a/late", vec![], Some(old)).await, Err(Error::LeaseLost)));
+    store.revoke(old).await.unwrap();
+}
+
+async fn a_lease_expires_unless_kept_alive(store: &dyn Store) {
+    // The kept lease is the older and the shorter, so it would be the first to go.
+    let kept = store.grant(Duration::from_secs(3)).await.unwrap();
+    let left = store.grant(Duration::from_secs(4)).await.unwrap();
+    store.put("a/kept", vec![], Some(kept)).await.unwrap();
+    store.put("a/left", vec![], Some(left)).await.unwrap();
+    let (_, mut changes) = store.watch("a/").await.unwrap();
+    let renew = async {
+        loop {
+            store.keep_alive(kept).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::select! {
+        change = next(&mut changes) => assert_eq!(change, Change { key: "a/left".into(), value: None }),
+        () = renew => {}
+    }
+}
+
+#[tokio::test]
+async fn an_unreachable_etcd_is_one_line_with_its_address() {
+    // Bound but not listening, so the port is ours and refuses.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    let error = EtcdStore::connect(std::slice::from_ref(&url)).await.err().unwrap().to_string();
+    assert!(error.starts_with(&format!("cannot reach etcd at {url}: Connection refused")), "{error}");
+}
