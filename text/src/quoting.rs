@@ -1,0 +1,87 @@
+//! Keeps a client's text from spelling control tokens.
+//!
+//! Quoting swaps the first character of each spelling for a stand-in. The tokenizer looks for control
+//! tokens before it normalizes, and its first normalizers swap the stand-ins back. A prompt with quoted
+//! messages is thus still tokenized whole, and only the template's own spellings become control tokens.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+/// Starts every stand-in. Unicode sets it aside for a program's internal use.
+pub(crate) const MARK: char = '\u{fdd0}';
+/// The character after the mark counts up from here, through a private use plane.
+const FIRST_INDEX: char = '\u{100000}';
+
+#[derive(Debug)]
+pub(crate) struct Quoting {
+    /// Sorted, and none starts with another.
+    spellings: Vec<String>,
+    /// The characters that have a stand-in: the mark itself, then those that start a spelling.
+    quoted: Vec<char>,
+}
+
+impl Quoting {
+    pub fn new(mut spellings: Vec<String>) -> Self {
+        spellings.retain(|spelling| !spelling.is_empty());
+        spellings.sort_unstable();
+        spellings.dedup_by(|longer, shorter| longer.starts_with(shorter.as_str()));
+        let initials = spellings.iter().filter_map(|spelling| spelling.chars().next());
+        let mut quoted: Vec<char> = [MARK].into_iter().chain(initials).collect();
+        quoted.dedup();
+        Self { spellings, quoted }
+    }
+
+    fn stand_in(&self, original: char) -> String {
+        let index = (FIRST_INDEX..).zip(&self.quoted).find(|(_, quoted)| **quoted == original);
+        [MARK].into_iter().chain(index.map(|(index, _)| index)).collect()
+    }
+
+    /// The normalizers that undo quoting. The mark comes back last, so that it starts no stand-in.
+    pub fn normalizers(&self) -> impl Iterator<Item = Value> {
+        self.quoted.iter().rev().map(
+            |&original| json!({"type": "Replace", "pattern": {"String": self.stand_in(original)}, "content": original}),
+        )
+    }
+
+    /// Lets any mark in `text` survive the normalizers. Control spellings stay live.
+    pub fn quote_marks<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if text.contains(MARK) { text.replace(MARK, &self.stand_in(MARK)).into() } else { text.into() }
+    }
+
+    pub fn quote_spellings(&self, text: &str) -> String {
+        let mut quoted = String::with_capacity(text.len());
+        let mut copied = 0;
+        for (at, initial) in self.spellings_in(text) {
+            quoted.push_str(&text[copied..at]);
+            quoted.push_str(&self.stand_in(initial));
+            copied = at + initial.len_utf8();
+        }
+        quoted + &text[copied..]
+    }
+
+    pub fn quote(&self, text: &str) -> String {
+        self.quote_spellings(&self.quote_marks(text))
+    }
+
+    /// Where spellings start, and with what. One that is cut off by the end of the text counts,
+    /// because the template may trim the text and put the rest of the spelling after it.
+    pub fn spellings_in(&self, text: &str) -> impl Iterator<Item = (usize, char)> {
+        let end = text.trim_end().len();
+        text.char_indices().filter(move |&(at, initial)| {
+            self.quoted[1..].contains(&initial)
+                && (self.starts_with_spelling(&text[at..])
+                    || (at < end && self.begins_a_spelling(&text[at..end])))
+        })
+    }
+
+    fn starts_with_spelling(&self, text: &str) -> bool {
+        let after = self.spellings.partition_point(|spelling| spelling.as_str() <= text);
+        self.spellings[..after].last().is_some_and(|spelling| text.starts_with(spelling))
+    }
+
+    fn begins_a_spelling(&self, text: &str) -> bool {
+        let next = self.spellings.partition_point(|spelling| spelling.as_str() < text);
+        self.spellings.get(next).is_some_and(|spelling| spelling.starts_with(text))
+    }
+}

@@ -1,0 +1,69 @@
+//! Translates the messages that clients send into the ones that templates expect.
+
+use serde_json::Value;
+
+/// What a template's source shows that it can take.
+pub(super) struct Dialect {
+    knows_developer: bool,
+    /// Some templates render tool calls only where the content is none.
+    calls_need_null_content: bool,
+}
+
+impl Dialect {
+    pub fn of(source: &str) -> Self {
+        let mentions = |texts: [&str; 2]| texts.iter().any(|text| source.contains(text));
+        Self {
+            knows_developer: mentions(["'developer'", "\"developer\""]),
+            calls_need_null_content: mentions([
+                "and message['content'] is none",
+                "and message.content is none",
+            ]),
+        }
+    }
+
+    /// The error completes a sentence that starts with the message's name.
+    pub fn translate(&self, message: &Value) -> Result<Value, String> {
+        let mut fields = message.as_object().ok_or("is not an object")?.clone();
+        // Clients send back `"tool_calls": null`, and templates only ask whether the key is there.
+        fields.retain(|key, value| {
+            !(value.is_null() || key == "tool_calls" && value.as_array().is_some_and(Vec::is_empty))
+        });
+        let role = fields.get("role").and_then(Value::as_str).ok_or("has no role")?;
+        if role == "developer" && !self.knows_developer {
+            fields["role"] = "system".into();
+        }
+        let wants_null = self.calls_need_null_content && fields.contains_key("tool_calls");
+        let content = fields.entry("content").or_insert("".into());
+        match content {
+            Value::String(_) => {}
+            Value::Array(parts) => *content = join_parts(parts)?.into(),
+            _ => return Err("has content that is neither a string nor a list of parts".to_owned()),
+        }
+        if wants_null && content == "" {
+            *content = Value::Null;
+        }
+        let calls = fields.get_mut("tool_calls").and_then(Value::as_array_mut);
+        calls
+            .into_iter()
+            .flatten()
+            .filter_map(|call| call.pointer_mut("/function/arguments"))
+            .for_each(parse_arguments);
+        Ok(fields.into())
+    }
+}
+
+fn join_parts(parts: &[Value]) -> Result<String, String> {
+    let texts = parts.iter().map(|part| match part["type"].as_str() {
+        Some("text") => part["text"].as_str().ok_or_else(|| "has a text part without text".to_owned()),
+        Some(kind) => Err(format!("has a part of type {kind:?}, and only \"text\" is supported")),
+        None => Err("has a part without a type".to_owned()),
+    });
+    Ok(texts.collect::<Result<Vec<_>, _>>()?.join("\n"))
+}
+
+/// The API carries arguments as JSON in a string; templates expect the object.
+fn parse_arguments(arguments: &mut Value) {
+    if let Some(Ok(object)) = arguments.as_str().map(serde_json::from_str) {
+        *arguments = Value::Object(object);
+    }
+}

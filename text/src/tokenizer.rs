@@ -1,0 +1,79 @@
+//! Text to token ids, and token ids to bytes.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use tokenizers::EncodeOptions;
+
+use crate::quoting::Quoting;
+use crate::token_table::{TokenEntry, token_table};
+use crate::{Error, TextSpec};
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    table: Vec<TokenEntry>,
+    /// What a raw prompt starts with, if the model wants that.
+    bos: Option<u32>,
+    pub(crate) quoting: Arc<Quoting>,
+}
+
+impl Tokenizer {
+    pub fn new(spec: &TextSpec) -> Result<Self, Error> {
+        let mut config = serde_json::from_str(&spec.tokenizer_json).map_err(Error::tokenizer)?;
+        let quoting = install_quoting(&mut config);
+        let inner = tokenizers::from_str(&Value::Object(config).to_string()).map_err(Error::tokenizer)?;
+        let bos = match spec.add_bos {
+            Some(true) => spec.named_tokens.get("bos_token").and_then(|spelling| inner.token_to_id(spelling)),
+            Some(false) => None,
+            None => inner.get_post_processor().single().prefix.first().map(|(token, _)| token.id()),
+        };
+        Ok(Self { table: token_table(&inner)?, inner, bos, quoting: Arc::new(quoting) })
+    }
+
+    /// Encodes a raw prompt, in which the spelling of a control token is that token.
+    /// With `add_special`, the result starts with BOS if the model wants one.
+    pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>, Error> {
+        let mut ids = self.encode_quoted(&self.quoting.quote_marks(text))?;
+        if let Some(bos) = self.bos.filter(|bos| add_special && ids.first() != Some(bos)) {
+            ids.insert(0, bos);
+        }
+        Ok(ids)
+    }
+
+    /// Encodes text that holds no control tokens, whatever it spells. Adds no BOS.
+    pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, Error> {
+        self.encode_quoted(&self.quoting.quote(text))
+    }
+
+    pub(crate) fn encode_quoted(&self, text: &str) -> Result<Vec<u32>, Error> {
+        let options = EncodeOptions::no_specials().without_padding().without_truncation();
+        let mut tokens = Vec::new();
+        self.inner.encode_into(text, &options, &mut tokens).map_err(Error::tokenizer)?;
+        Ok(tokens.into_iter().map(u32::from).collect())
+    }
+
+    /// What a token adds to the text, which may be part of a character. A control token gives its
+    /// spelling. Ids past the vocabulary give nothing: models pad their output layer.
+    pub fn token_bytes(&self, id: u32) -> &[u8] {
+        self.table.get(id as usize).map_or(&[], |token| &token.bytes)
+    }
+
+    pub fn is_control(&self, id: u32) -> bool {
+        self.table.get(id as usize).is_some_and(|token| token.is_control)
+    }
+}
+
+/// Changes a `tokenizer.json` to match control tokens first and then to undo quoting.
+fn install_quoting(config: &mut Map<String, Value>) -> Quoting {
+    let added = config.get_mut("added_tokens").and_then(Value::as_array_mut);
+    let mut spellings = Vec::new();
+    for token in added.into_iter().flatten().filter(|token| token["special"] == true) {
+        token["normalized"] = false.into();
+        spellings.extend(token["content"].as_str().map(str::to_owned));
+    }
+    let quoting = Quoting::new(spellings);
+    let own = config.remove("normalizer").filter(|normalizer| !normalizer.is_null());
+    let normalizers: Value = quoting.normalizers().chain(own).collect();
+    config.insert("normalizer".to_owned(), json!({"type": "Sequence", "normalizers": normalizers}));
+    quoting
+}
