@@ -30,7 +30,7 @@ impl Etcd {
                     let reason = format!("cannot run `etcd` ({error}); install etcd-server to run this test");
                     assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{reason}");
                     // Not `eprintln!`, which the test harness hides when a test passes.
-                    writeln!(io::stderr(), "SKIPPED: {reason}").unwrap();
+                    let _ = writeln!(io::stderr(), "SKIPPED: {reason}");
                     return None;
                 }
             }
