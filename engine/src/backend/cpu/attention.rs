@@ -1,0 +1,282 @@
+//! Divides a batch's attention among the threads.
+//!
+//! The queries that share a key head are lined up token by token, so that each key is loaded once for
+//! a whole tile of them, in decoding too.
+
+use std::ops::Range;
+
+use super::Rows;
+use super::memory::{Divided, grow};
+use super::pages::Pages;
+use super::pool::Pool;
+use super::simd::Simd;
+use super::span::{Partial, SPAN_TOKENS, Scores, Span};
+use super::tile::{MAX_ROWS, Strided};
+use crate::backend::Heads;
+use crate::batch::Chunk;
+use crate::{Batch, PAGE_TOKENS, PageId};
+
+/// The queries that pass over a span while it is in cache.
+const BUNDLE_QUERIES: usize = 64;
+/// Few enough queries that a partial result for each span takes little memory.
+const MAX_SPLIT_QUERIES: usize = 16;
+const BUNDLES_WANTED_PER_THREAD: usize = 4;
+const STORE_TASK_ROWS: usize = 64;
+
+/// Buffers that are kept from call to call.
+#[derive(Default)]
+pub struct Attention {
+    /// Rotated and scaled, by key head, then row, then query head.
+    queries: Vec<f32>,
+    /// The page and the token within it, for each row.
+    places: Vec<(PageId, usize)>,
+    bundles: Vec<Bundle>,
+    tasks: Vec<Task>,
+    split_partials: Vec<f32>,
+    workspaces: Vec<Workspace>,
+}
+
+/// Consecutive queries of one chunk and key head.
+struct Bundle {
+    chunk: usize,
+    head: usize,
+    /// Counted from the chunk's first.
+    queries: Range<usize>,
+    spans: usize,
+    /// Where its partial results wait to be merged, if its spans are shared out.
+    split_at: Option<usize>,
+}
+
+struct Task {
+    bundle: usize,
+    spans: Range<usize>,
+}
+
+#[derive(Default)]
+struct Workspace {
+    scores: Scores,
+    key: Vec<f32>,
+    partials: Vec<f32>,
+    totals: Vec<f32>,
+}
+
+pub struct Layer<'a> {
+    pub index: usize,
+    pub qkv: &'a Rows,
+    pub angles: &'a Rows,
+    pub batch: &'a Batch,
+}
+
+impl Attention {
+    pub fn run<S: Simd>(
+        &mut self,
+        simd: S,
+        pool: &mut Pool,
+        pages: &mut Pages,
+        layer: &Layer<'_>,
+        out: &mut Rows,
+    ) {
+        let heads = pages.heads(layer.index);
+        self.workspaces.resize_with(pool.threads(), Workspace::default);
+        self.store(simd, pool, pages, layer);
+        let split_length = self.plan(layer.batch, heads, pool.threads());
+
+        out.reshape(layer.qkv.count, heads.query_width());
+        let pass =
+            Pass { simd, pages, layer, heads, queries: &self.queries, out: Divided::new(out.values_mut()) };
+        let workspaces = Divided::new(&mut self.workspaces);
+        let split_partials = Divided::new(grow(&mut self.split_partials, split_length));
+        pool.run(self.tasks.len(), |task, thread| {
+            let Task { bundle, spans } = &self.tasks[task];
+            let bundle = &self.bundles[*bundle];
+            let length = bundle.queries.len() * Partial::length(heads.size);
+            // SAFETY: each thread has its own workspace, and each task of a split bundle its own span.
+            let (workspace, kept) = unsafe {
+                let kept = bundle.split_at.map(|at| split_partials.part(at + spans.start * length, length));
+                (&mut workspaces.part(thread, 1)[0], kept)
+            };
+            match kept {
+                Some(kept) => pass.attend(bundle, spans.start, &mut workspace.scores, kept),
+                None => pass.attend_whole(bundle, workspace),
+            }
+        });
+        if split_length > 0 {
+            pool.run(self.bundles.len(), |bundle, thread| {
+                let bundle = &self.bundles[bundle];
+                // SAFETY: each thread has its own workspace.
+                let workspace = unsafe { &mut workspaces.part(thread, 1)[0] };
+                if let Some(at) = bundle.split_at {
+                    pass.merge_split(bundle, &self.split_partials[at..], &mut workspace.totals);
+                }
+            });
+        }
+    }
+
+    /// Rotates queries and keys, and puts keys and values in their pages.
+    fn store<S: Simd>(&mut self, simd: S, pool: &mut Pool, pages: &mut Pages, layer: &Layer<'_>) {
+        let Layer { qkv, angles, batch, .. } = layer;
+        let (heads, slots) = (pages.heads(layer.index), pages.slots(layer.index));
+        self.places.clear();
+        for chunk in batch.chunks() {
+            let place = |position| (batch.pages(chunk)[position / PAGE_TOKENS], position % PAGE_TOKENS);
+            self.places.extend((chunk.position..chunk.end()).map(place));
+        }
+        let group_width = heads.group() * heads.size;
+        let queries = Divided::new(grow(&mut self.queries, qkv.count * heads.query_width()));
+        let (workspaces, writer) = (Divided::new(&mut self.workspaces), pages.writer());
+        let bands = qkv.count.div_ceil(STORE_TASK_ROWS);
+        pool.run(heads.keys * bands, |task, thread| {
+            let (head, first) = (task / bands, task % bands * STORE_TASK_ROWS);
+            // SAFETY: each thread has its own workspace.
+            let key = grow(unsafe { &mut workspaces.part(thread, 1)[0].key }, heads.size);
+            simd.enter(
+                #[inline(always)]
+                || {
+                    for row in first..qkv.count.min(first + STORE_TASK_ROWS) {
+                        let (row_queries, rest) = qkv.row(row).split_at(heads.query_width());
+                        let (keys, values) = rest[head * heads.size..].split_at(heads.key_width());
+                        // SAFETY: each task has its own head and rows.
+                        let rotated =
+                            unsafe { queries.part((head * qkv.count + row) * group_width, group_width) };
+                        rotate(&row_queries[head * group_width..], angles.row(row), heads.scale(), rotated);
+                        rotate(keys, angles.row(row), 1.0, key);
+                        let (page, token) = self.places[row];
+                        // SAFETY: as above, and no two rows of a batch have the same place.
+                        unsafe { writer.store(simd, slots(head), page, token, key, &values[..heads.size]) };
+                    }
+                },
+            );
+        });
+    }
+
+    /// Lists bundles and tasks. Returns the room needed for the partial results of split bundles.
+    fn plan(&mut self, batch: &Batch, heads: Heads, threads: usize) -> usize {
+        self.bundles.clear();
+        for (index, chunk) in batch.chunks().iter().enumerate() {
+            let count = chunk.rows.len() * heads.group();
+            for head in 0..heads.keys {
+                for first in (0..count).step_by(BUNDLE_QUERIES) {
+                    let queries = first..count.min(first + BUNDLE_QUERIES);
+                    let spans = (chunk.position + (queries.end - 1) / heads.group()) / SPAN_TOKENS + 1;
+                    self.bundles.push(Bundle { chunk: index, head, queries, spans, split_at: None });
+                }
+            }
+        }
+        let too_few = threads > 1 && self.bundles.len() < BUNDLES_WANTED_PER_THREAD * threads;
+        let mut split_length = 0;
+        self.tasks.clear();
+        for (index, bundle) in self.bundles.iter_mut().enumerate() {
+            if too_few && bundle.spans > 1 && bundle.queries.len() <= MAX_SPLIT_QUERIES {
+                bundle.split_at = Some(split_length);
+                split_length += bundle.spans * bundle.queries.len() * Partial::length(heads.size);
+                self.tasks
+                    .extend((0..bundle.spans).map(|span| Task { bundle: index, spans: span..span + 1 }));
+            } else {
+                self.tasks.push(Task { bundle: index, spans: 0..bundle.spans });
+            }
+        }
+        split_length
+    }
+}
+
+/// Fills `out` with whole heads of `x`, each rotated by `angles` and scaled.
+#[inline(always)]
+fn rotate(x: &[f32], angles: &[f32], scale: f32, out: &mut [f32]) {
+    let half = angles.len() / 2;
+    let (cos, sin) = (&angles[..half], &angles[half..][..half]);
+    for (x, out) in x.chunks_exact(2 * half).zip(out.chunks_exact_mut(2 * half)) {
+        let ((low, high), (out_low, out_high)) = (x.split_at(half), out.split_at_mut(half));
+        for index in 0..half {
+            out_low[index] = (low[index] * cos[index] - high[index] * sin[index]) * scale;
+            out_high[index] = (high[index] * cos[index] + low[index] * sin[index]) * scale;
+        }
+    }
+}
+
+/// What all tasks of one layer share.
+struct Pass<'a, S> {
+    simd: S,
+    pages: &'a Pages,
+    layer: &'a Layer<'a>,
+    heads: Heads,
+    queries: &'a [f32],
+    out: Divided<'a, f32>,
+}
+
+impl<S: Simd> Pass<'_, S> {
+    fn chunk(&self, bundle: &Bundle) -> &Chunk {
+        &self.layer.batch.chunks()[bundle.chunk]
+    }
+
+    fn attend_whole(&self, bundle: &Bundle, workspace: &mut Workspace) {
+        let totals = self.start(bundle, &mut workspace.totals);
+        let partials = grow(&mut workspace.partials, totals.len());
+        for span in 0..bundle.spans {
+            self.attend(bundle, span, &mut workspace.scores, partials);
+            self.merge(totals, partials);
+        }
+        self.finish(bundle, totals);
+    }
+
+    fn merge_split(&self, bundle: &Bundle, partials: &[f32], totals: &mut Vec<f32>) {
+        let totals = self.start(bundle, totals);
+        for partials in partials.chunks_exact(totals.len()).take(bundle.spans) {
+            self.merge(totals, partials);
+        }
+        self.finish(bundle, totals);
+    }
+
+    fn start<'b>(&self, bundle: &Bundle, totals: &'b mut Vec<f32>) -> &'b mut [f32] {
+        let length = Partial::length(self.heads.size);
+        let totals = grow(totals, bundle.queries.len() * length);
+        totals.chunks_exact_mut(length).for_each(Partial::clear);
+        totals
+    }
+
+    fn attend(&self, bundle: &Bundle, span: usize, scores: &mut Scores, partials: &mut [f32]) {
+        let (chunk, group, size) = (self.chunk(bundle), self.heads.group(), self.heads.size);
+        let start = span * SPAN_TOKENS;
+        let span = Span {
+            store: self.pages,
+            slot: self.pages.slots(self.layer.index)(bundle.head),
+            pages: &self.layer.batch.pages(chunk)[start / PAGE_TOKENS..],
+        };
+        let queries = &self.queries[(bundle.head * self.layer.qkv.count + chunk.rows.start) * group * size..];
+        let tiles = partials.chunks_mut(S::TILE_ROWS * Partial::length(size));
+        for (first, partials) in bundle.queries.clone().step_by(S::TILE_ROWS).zip(tiles) {
+            let rows = S::TILE_ROWS.min(bundle.queries.end - first);
+            let visible: [usize; MAX_ROWS] = std::array::from_fn(|row| {
+                (chunk.position + (first + row) / group + 1).saturating_sub(start).min(SPAN_TOKENS)
+            });
+            let queries = Strided { values: &queries[first * size..], stride: size, rows };
+            self.simd.enter(
+                #[inline(always)]
+                || span.attend(self.simd, queries, &visible[..rows], scores, partials),
+            );
+        }
+    }
+
+    fn merge(&self, totals: &mut [f32], partials: &[f32]) {
+        let length = Partial::length(self.heads.size);
+        self.simd.enter(
+            #[inline(always)]
+            || {
+                for (total, next) in totals.chunks_exact_mut(length).zip(partials.chunks_exact(length)) {
+                    Partial::merge(self.simd, total, next);
+                }
+            },
+        );
+    }
+
+    fn finish(&self, bundle: &Bundle, totals: &[f32]) {
+        let (heads, group) = (self.heads, self.heads.group());
+        for (query, total) in bundle.queries.clone().zip(totals.chunks_exact(Partial::length(heads.size))) {
+            let (row, head) =
+                (self.chunk(bundle).rows.start + query / group, bundle.head * group + query % group);
+            // SAFETY: each query is in one bundle, and each bundle is finished by one task.
+            Partial::finish(total, unsafe {
+                self.out.part((row * heads.queries + head) * heads.size, heads.size)
+            });
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Activations made ready for a product: normalised, and quantized if the weights are.
+//!
+//! Each row is treated alone, so nothing here depends on the rest of the batch.
+
+use super::Rows;
+use super::formats::BLOCK;
+use super::memory::{Divided, grow};
+use super::pool::Pool;
+use super::simd::{LANES, Simd};
+use super::tile::Strided;
+
+/// Thirty-two inputs as 8-bit integers, with the sums that the weights' zeros and minimums call for.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct InputBlock {
+    /// Four inputs each.
+    pub steps: [i32; BLOCK / 4],
+    pub scale: f32,
+    pub negated_sum: i32,
+    pub negated_half_sums: [i32; 2],
+}
+
+/// The forms that the matrices of one product need.
+#[derive(Clone, Copy, Default)]
+pub struct Forms {
+    pub floats: bool,
+    pub quantized: bool,
+}
+
+#[derive(Default)]
+pub struct Inputs {
+    width: usize,
+    floats: Vec<f32>,
+    /// Tile by tile; within a tile, block by block; within a block, row by row.
+    blocks: Vec<InputBlock>,
+}
+
+impl Inputs {
+    pub fn prepare<S: Simd>(
+        &mut self,
+        simd: S,
+        pool: &mut Pool,
+        x: &Rows,
+        norm: Option<(&[f32], f32)>,
+        forms: Forms,
+    ) {
+        self.width = x.width;
+        let (stride, row_blocks) = (self.stride(), x.width / BLOCK);
+        let floats = Divided::new(grow(&mut self.floats, x.count * stride));
+        let blocks = Divided::new(grow(&mut self.blocks, x.count * row_blocks));
+        pool.run(x.count.div_ceil(S::TILE_ROWS), |tile, _| {
+            let first = tile * S::TILE_ROWS;
+            let rows = S::TILE_ROWS.min(x.count - first);
+            // SAFETY: each task takes the rows of its own tile.
+            let (floats, blocks) = unsafe {
+                (
+                    floats.part(first * stride, rows * stride),
+                    blocks.part(first * row_blocks, rows * row_blocks),
+                )
+            };
+            simd.enter(
+                #[inline(always)]
+                || {
+                    for row in 0..rows {
+                        let mut values = x.row(first + row);
+                        // A row that is only passing through reuses the first row's place, which is in cache.
+                        let copy = &mut floats[if forms.floats { row * stride } else { 0 }..][..x.width];
+                        if let Some((weight, epsilon)) = norm {
+                            normalize(simd, values, weight, epsilon, copy);
+                            values = copy;
+                        } else if forms.floats {
+                            copy.copy_from_slice(values);
+                        }
+                        if forms.quantized {
+                            for (block, values) in values.as_chunks::<BLOCK>().0.iter().enumerate() {
+                                blocks[block * rows + row] = quantize(simd, values);
+                            }
+                        }
+                    }
+                },
+            );
+        });
+    }
+
+    /// The tile of `rows` rows that starts at row `first`.
+    pub fn floats(&self, first: usize, rows: usize) -> Strided<'_> {
+        Strided { values: &self.floats[first * self.stride()..], stride: self.stride(), rows }
+    }
+
+    pub fn blocks(&self, first: usize, rows: usize) -> &[InputBlock] {
+        let row_blocks = self.width / BLOCK;
+        &self.blocks[first * row_blocks..][..rows * row_blocks]
+    }
+
+    /// Padded, because rows a power of two apart would compete for the same cache sets.
+    fn stride(&self) -> usize {
+        self.width + LANES
+    }
+}
+
+#[inline(always)]
+fn normalize<S: Simd>(simd: S, x: &[f32], weight: &[f32], epsilon: f32, out: &mut [f32]) {
+    let (vectors, tail) = x.as_chunks();
+    let mut squares = simd.splat(0.0);
+    for vector in vectors {
+        squares = simd.mul_add(simd.load(vector), simd.load(vector), squares);
+    }
+    let squares = tail.iter().fold(simd.sum_lanes(squares), |sum, value| sum + value * value);
+    let factor = 1.0 / (squares / x.len() as f32 + epsilon).sqrt();
+    for ((out, x), weight) in out.iter_mut().zip(x).zip(weight) {
+        *out = x * factor * weight;
+    }
+}
+
+#[inline(always)]
+fn quantize<S: Simd>(simd: S, values: &[f32; BLOCK]) -> InputBlock {
+    let halves = values.as_chunks::<LANES>().0;
+    let halves = [simd.load(&halves[0]), simd.load(&halves[1])];
+    let most_negative = simd.sub(simd.splat(0.0), simd.min(halves[0], halves[1]));
+    // The floor keeps the inverse finite for a block of zeros.
+    let largest = simd.max_lane(simd.max(simd.max(halves[0], halves[1]), most_negative)).max(1e-30);
+
+    let mut codes = [[0i8; LANES]; 2];
+    let mut negated_half_sums = [0; 2];
+    for half in 0..2 {
+        let rounded = simd.round(simd.mul(halves[half], simd.splat(127.0 / largest)));
+        negated_half_sums[half] = -simd.sum_lanes(simd.to_float(rounded)) as i32;
+        codes[half] = simd.to_i8(rounded);
+    }
+    InputBlock {
+        steps: bytemuck::cast(codes),
+        scale: largest / 127.0,
+        negated_sum: negated_half_sums[0] + negated_half_sums[1],
+        negated_half_sums,
+    }
+}

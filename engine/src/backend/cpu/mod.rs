@@ -1,0 +1,238 @@
+//! Our own CPU backend. A token's logits do not depend on batch, chunking, thread count, cache state or
+//! instruction set: `docs/architecture.md` lists the rules that make it so.
+
+#![allow(unsafe_code, reason = "SIMD intrinsics, and tasks that write to parts of one buffer")]
+#![allow(clippy::needless_range_loop, reason = "kernels index arrays of registers, for the unroller's sake")]
+
+mod attention;
+mod formats;
+mod inputs;
+mod linear;
+mod matrix;
+mod memory;
+mod pages;
+mod pool;
+mod quantized;
+mod simd;
+mod span;
+mod tile;
+
+use attention::Attention;
+use inputs::Inputs;
+use linear::{Finish, Product};
+use matrix::Matrix;
+use memory::{Arena, Divided, grow};
+use pages::Pages;
+use pool::Pool;
+use simd::Simd;
+
+use super::{Backend, Heads, Norm};
+use crate::engine::Loaded;
+use crate::files::Tensor;
+use crate::{Batch, Engine, Error, Kernels, ModelFiles, PageId, Result, Threads};
+
+/// Raise this with any change to the order or the precision of arithmetic.
+const KERNEL_VERSION: u32 = 1;
+
+/// Evaluates `$then` with `$simd` bound, if the processor can run `$kernels`.
+macro_rules! with_simd {
+    ($kernels:expr, $simd:ident => $then:expr) => {
+        match $kernels {
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Avx512 => simd::Avx512::detect().map(|$simd| $then),
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Avx2 => simd::Avx2::detect().map(|$simd| $then),
+            #[cfg(not(target_arch = "x86_64"))]
+            Kernels::Avx512 | Kernels::Avx2 => None,
+            Kernels::Portable => Some(simd::Portable).map(|$simd| $then),
+        }
+    };
+}
+
+pub fn supports(kernels: Kernels) -> bool {
+    with_simd!(kernels, _simd => ()).is_some()
+}
+
+pub fn load(
+    kernels: Kernels,
+    threads: &Threads,
+    files: &ModelFiles,
+    progress: &dyn Fn(u64),
+) -> Result<Box<dyn Engine>> {
+    with_simd!(kernels, simd => Loaded::boxed(Cpu::new(simd, threads)?, files, progress)).unwrap_or_else(
+        || {
+            let available: Vec<_> = Kernels::available().map(|kernels| format!("{kernels:?}")).collect();
+            Err(Error::unsupported(format!("{kernels:?} on this processor"), available.join(", ")))
+        },
+    )
+}
+
+#[derive(Default)]
+pub struct Rows {
+    buffer: Vec<f32>,
+    count: usize,
+    width: usize,
+}
+
+impl Rows {
+    fn reshape(&mut self, count: usize, width: usize) -> &mut [f32] {
+        (self.count, self.width) = (count, width);
+        grow(&mut self.buffer, count * width)
+    }
+
+    fn row(&self, row: usize) -> &[f32] {
+        &self.buffer[row * self.width..][..self.width]
+    }
+
+    fn values_mut(&mut self) -> &mut [f32] {
+        &mut self.buffer[..self.count * self.width]
+    }
+}
+
+struct Cpu<S> {
+    simd: S,
+    pool: Pool,
+    weights: Arena,
+    pages: Pages,
+    inputs: Inputs,
+    attention: Attention,
+}
+
+impl<S: Simd> Cpu<S> {
+    fn new(simd: S, threads: &Threads) -> Result<Self> {
+        Ok(Self {
+            simd,
+            pool: Pool::new(threads)?,
+            weights: Arena::default(),
+            pages: Pages::reserve(&[], 0)?,
+            inputs: Inputs::default(),
+            attention: Attention::default(),
+        })
+    }
+
+    fn multiply(
+        &mut self,
+        x: &Rows,
+        norm: Option<&Norm<Self>>,
+        weights: &Matrix,
+        finish: Finish<'_>,
+        out: &mut Rows,
+    ) {
+        let forms = match finish {
+            Finish::Gate(up) => Matrix::input_forms(&[weights, up]),
+            Finish::Set | Finish::Add => Matrix::input_forms(&[weights]),
+        };
+        let norm = norm.map(|norm| (&norm.weight[..], norm.epsilon));
+        self.inputs.prepare(self.simd, &mut self.pool, x, norm, forms);
+        out.reshape(x.count, weights.outputs);
+        Product { arena: &self.weights, inputs: &self.inputs, weights, finish }.run(
+            self.simd,
+            &mut self.pool,
+            out,
+        );
+    }
+}
+
+impl<S: Simd> Backend for Cpu<S> {
+    type Matrix = Matrix;
+    type Vector = Vec<f32>;
+    type Rows = Rows;
+
+    fn numerics_id(&self) -> String {
+        format!("cpu-{KERNEL_VERSION}")
+    }
+
+    fn matrix(&mut self, parts: &[Tensor]) -> Result<Matrix> {
+        Matrix::load(parts, &mut self.weights, &mut self.pool)
+    }
+
+    fn vector(&mut self, values: Vec<f32>) -> Result<Vec<f32>> {
+        Ok(values)
+    }
+
+    fn page_bytes(layers: &[Heads]) -> usize {
+        Pages::page_bytes(layers)
+    }
+
+    fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
+        self.pages = Pages::reserve(layers, count)?;
+        Ok(())
+    }
+
+    fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
+        self.pages.copy(from, to);
+        Ok(())
+    }
+
+    fn embed(&mut self, table: &Matrix, batch: &Batch, out: &mut Rows) -> Result<()> {
+        let (tokens, width) = (batch.tokens(), table.inputs);
+        let out = Divided::new(out.reshape(tokens.len(), width));
+        self.pool.run(tokens.len(), |row, _| {
+            // SAFETY: each task takes its own row.
+            table.read_row(self.simd, &self.weights, tokens[row] as usize, unsafe {
+                out.part(row * width, width)
+            });
+        });
+        Ok(())
+    }
+
+    fn angles(&mut self, frequencies: &Vec<f32>, batch: &Batch, out: &mut Rows) -> Result<()> {
+        let pairs = frequencies.len();
+        let rows = out.reshape(batch.tokens().len(), 2 * pairs).chunks_exact_mut(2 * pairs);
+        for (row, position) in rows.zip(batch.positions()) {
+            for (pair, frequency) in frequencies.iter().enumerate() {
+                // Not the system's sine, which differs from one C library to the next.
+                (row[pairs + pair], row[pair]) = libm::sincosf(position as f32 * frequency);
+            }
+        }
+        Ok(())
+    }
+
+    fn project(&mut self, x: &Rows, norm: &Norm<Self>, weights: &Matrix, out: &mut Rows) -> Result<()> {
+        self.multiply(x, Some(norm), weights, Finish::Set, out);
+        Ok(())
+    }
+
+    fn project_gated(
+        &mut self,
+        x: &Rows,
+        norm: &Norm<Self>,
+        gate: &Matrix,
+        up: &Matrix,
+        out: &mut Rows,
+    ) -> Result<()> {
+        self.multiply(x, Some(norm), gate, Finish::Gate(up), out);
+        Ok(())
+    }
+
+    fn project_add(&mut self, x: &Rows, weights: &Matrix, residual: &mut Rows) -> Result<()> {
+        self.multiply(x, None, weights, Finish::Add, residual);
+        Ok(())
+    }
+
+    fn attend(
+        &mut self,
+        layer: usize,
+        qkv: &Rows,
+        angles: &Rows,
+        batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        let layer = attention::Layer { index: layer, qkv, angles, batch };
+        self.attention.run(self.simd, &mut self.pool, &mut self.pages, &layer, out);
+        Ok(())
+    }
+
+    fn keep_output_rows(&mut self, batch: &Batch, rows: &mut Rows) -> Result<()> {
+        rows.count = 0;
+        for row in batch.output_rows() {
+            rows.buffer.copy_within(row * rows.width..(row + 1) * rows.width, rows.count * rows.width);
+            rows.count += 1;
+        }
+        Ok(())
+    }
+
+    fn read<'a>(&'a mut self, rows: &'a Rows) -> Result<&'a [f32]> {
+        Ok(&rows.buffer[..rows.count * rows.width])
+    }
+}

@@ -1,0 +1,143 @@
+//! The pages of keys and values, in f16.
+//!
+//! Within a page each key head of each layer has its keys, in panels of sixteen tokens, and then its
+//! values, in panels of sixteen dimensions. Both are thus in the layout that the float tile multiplies.
+
+use half::f16;
+use memmap2::MmapMut;
+
+use super::memory::{Divided, reserve};
+use super::simd::{LANES, Simd};
+use super::tile::{FloatStrip, STRIP, STRIP_PANELS};
+use crate::backend::Heads;
+use crate::{PAGE_TOKENS, PageId, Result};
+
+type Step = [f16; LANES];
+
+/// Where one key head of one layer lies in every page.
+#[derive(Clone, Copy)]
+pub struct HeadSlot {
+    page_steps: usize,
+    offset: usize,
+    size: usize,
+}
+
+impl HeadSlot {
+    fn key_steps(size: usize) -> usize {
+        PAGE_TOKENS / LANES * size
+    }
+
+    fn steps(size: usize) -> usize {
+        Self::key_steps(size) + size.next_multiple_of(STRIP) / LANES * PAGE_TOKENS
+    }
+
+    fn keys_at(self, page: PageId) -> usize {
+        page.index() * self.page_steps + self.offset
+    }
+
+    fn values_at(self, page: PageId) -> usize {
+        self.keys_at(page) + Self::key_steps(self.size)
+    }
+}
+
+pub struct Pages {
+    layers: Vec<(Heads, usize)>,
+    page_steps: usize,
+    memory: MmapMut,
+}
+
+impl Pages {
+    pub fn page_bytes(layers: &[Heads]) -> usize {
+        layers.iter().map(|heads| heads.keys * HeadSlot::steps(heads.size) * size_of::<Step>()).sum()
+    }
+
+    pub fn reserve(layers: &[Heads], count: usize) -> Result<Self> {
+        let steps = |layers| Self::page_bytes(layers) / size_of::<Step>();
+        Ok(Self {
+            layers: layers
+                .iter()
+                .enumerate()
+                .map(|(index, heads)| (*heads, steps(&layers[..index])))
+                .collect(),
+            page_steps: steps(layers),
+            memory: reserve(count * Self::page_bytes(layers))?,
+        })
+    }
+
+    pub fn heads(&self, layer: usize) -> Heads {
+        self.layers[layer].0
+    }
+
+    /// A function from a key head of `layer` to its slot.
+    pub fn slots(&self, layer: usize) -> impl Fn(usize) -> HeadSlot + use<> {
+        let ((Heads { size, .. }, offset), page_steps) = (self.layers[layer], self.page_steps);
+        move |head| HeadSlot { page_steps, offset: offset + head * HeadSlot::steps(size), size }
+    }
+
+    pub fn copy(&mut self, from: PageId, to: PageId) {
+        let bytes = self.page_steps * size_of::<Step>();
+        self.memory.copy_within(from.index() * bytes..(from.index() + 1) * bytes, to.index() * bytes);
+    }
+
+    /// The keys of the `strip`th [`STRIP`] tokens of a page.
+    pub fn keys(&self, slot: HeadSlot, page: PageId, strip: usize) -> &FloatStrip<f16> {
+        self.strip(slot.keys_at(page), STRIP_PANELS * slot.size, strip)
+    }
+
+    /// The `strip`th [`STRIP`] dimensions of a page's values.
+    pub fn values(&self, slot: HeadSlot, page: PageId, strip: usize) -> &FloatStrip<f16> {
+        self.strip(slot.values_at(page), STRIP_PANELS * PAGE_TOKENS, strip)
+    }
+
+    pub fn writer(&mut self) -> PageWriter<'_> {
+        PageWriter(Divided::new(bytemuck::cast_slice_mut(&mut self.memory)))
+    }
+
+    fn strip(&self, start: usize, steps: usize, index: usize) -> &FloatStrip<f16> {
+        &bytemuck::cast_slice(&self.memory)[start + index * steps..][..steps]
+    }
+}
+
+pub struct PageWriter<'a>(Divided<'a, f16>);
+
+impl PageWriter<'_> {
+    /// Stores the key and value of the `token`th token of a page.
+    ///
+    /// # Safety
+    /// No other thread may be storing the same token of the same slot and page.
+    #[inline(always)]
+    pub unsafe fn store<S: Simd>(
+        &self,
+        simd: S,
+        slot: HeadSlot,
+        page: PageId,
+        token: usize,
+        key: &[f32],
+        value: &[f32],
+    ) {
+        let key_at = (slot.keys_at(page) + token / LANES * slot.size) * LANES + token % LANES;
+        for (index, key) in key.chunks(LANES).enumerate() {
+            for (dimension, half) in (index * LANES..).zip(&narrow(simd, key)[..key.len()]) {
+                // SAFETY: this lane of the panel belongs to `token`.
+                unsafe { self.0.part(key_at + dimension * LANES, 1)[0] = *half };
+            }
+        }
+        for (panel, value) in value.chunks(LANES).enumerate() {
+            let value_at = (slot.values_at(page) + panel * PAGE_TOKENS + token) * LANES;
+            // SAFETY: this step of the panel belongs to `token`.
+            unsafe { self.0.part(value_at, LANES) }.copy_from_slice(&narrow(simd, value));
+        }
+    }
+}
+
+/// Saturates: an infinite value would turn the zero weight of a masked token into NaN.
+#[inline(always)]
+fn narrow<S: Simd>(simd: S, values: &[f32]) -> Step {
+    let mut padded = [0.0; LANES];
+    match values.first_chunk() {
+        Some(whole) => padded = *whole,
+        None => padded[..values.len()].copy_from_slice(values),
+    }
+    let (lowest, highest) = (simd.splat(f16::MIN.to_f32_const()), simd.splat(f16::MAX.to_f32_const()));
+    simd.to_f16(simd.min(simd.max(simd.load(&padded), lowest), highest))
+}

@@ -1,0 +1,256 @@
+//! Quantized panels: writing them, reading a row back, and multiplying them with 8-bit inputs.
+
+use half::f16;
+
+use super::formats::{BLOCK, Format, Layout, Unpacked};
+use super::inputs::InputBlock;
+use super::simd::{LANES, Simd};
+use super::tile::{STRIP_PANELS, Tile, with_rows};
+
+const STEPS: usize = BLOCK / 4;
+
+/// Writes one stored row into lane `lane` of `panel`.
+pub fn pack_row<F: Format>(row: &[u8], lane: usize, panel: &mut [u8]) {
+    let layout = F::LAYOUT;
+    let mut unpacked = Unpacked::default();
+    for (stored, out) in row.chunks_exact(F::DTYPE.block().1).zip(panel.chunks_exact_mut(layout.bytes())) {
+        F::unpack(stored, &mut unpacked);
+        out[2 * lane..][..2].copy_from_slice(&unpacked.scale);
+        if layout.has_minimums {
+            out[2 * (LANES + lane)..][..2].copy_from_slice(&unpacked.minimum_scale);
+        }
+        for group in 0..layout.groups() {
+            if layout.is_nested() {
+                out[layout.multipliers_at() + group * LANES + lane] = unpacked.multipliers[group];
+            }
+            if layout.has_minimums {
+                out[layout.minimums_at() + group * LANES + lane] = unpacked.minimums[group];
+            }
+        }
+        for (block, codes) in unpacked.codes[..layout.inputs].chunks_exact(BLOCK).enumerate() {
+            let words = pack_codes(layout.bits, codes);
+            for (index, word) in words[..layout.bits as usize].iter().enumerate() {
+                let at = layout.codes_at(block) + index * Layout::STEP_BYTES + 4 * lane;
+                out[at..][..4].copy_from_slice(&word.to_le_bytes());
+            }
+        }
+    }
+}
+
+/// Which word after the nibbles holds the high bits of `step`, and at which bit of each byte.
+#[inline(always)]
+fn high_bits_at(bits: u32, step: usize) -> (usize, u32) {
+    let first_bit = step * (bits as usize - 4);
+    (STEPS / 2 + first_bit / 8, first_bit as u32 % 8)
+}
+
+#[inline(always)]
+fn pack_codes(bits: u32, codes: &[u8]) -> [u32; STEPS] {
+    let mut words = [0; STEPS];
+    for (step, codes) in codes.as_chunks().0.iter().enumerate() {
+        let codes = u32::from_le_bytes(*codes);
+        if bits == 8 {
+            words[step] = codes;
+        } else {
+            let (word, shift) = high_bits_at(bits, step);
+            words[step / 2] |= (codes & 0x0F0F_0F0F) << (4 * (step % 2));
+            words[word] |= (codes >> 4 & 0x0F0F_0F0F) << shift;
+        }
+    }
+    words
+}
+
+/// One stored block of a panel.
+#[derive(Clone, Copy)]
+struct Packed<'a, S> {
+    simd: S,
+    layout: Layout,
+    bytes: &'a [u8],
+}
+
+impl<S: Simd> Packed<'_, S> {
+    #[inline(always)]
+    fn field<const N: usize>(&self, at: usize) -> &[u8; N] {
+        self.bytes[at..].first_chunk().expect("the layout lies within its block")
+    }
+
+    #[inline(always)]
+    fn scaled(&self, scale_at: usize, multiplier_at: Option<usize>) -> S::F32 {
+        let simd = self.simd;
+        let scale = simd.load_f16(&bytemuck::cast::<[u8; 2 * LANES], [f16; LANES]>(*self.field(scale_at)));
+        match multiplier_at {
+            Some(at) => simd.mul(scale, simd.to_float(simd.load_i8(self.field(at)))),
+            None => scale,
+        }
+    }
+
+    #[inline(always)]
+    fn scale(&self, group: usize) -> S::F32 {
+        self.scaled(0, self.layout.is_nested().then_some(self.layout.multipliers_at() + group * LANES))
+    }
+
+    #[inline(always)]
+    fn minimum(&self, group: usize) -> S::F32 {
+        self.scaled(2 * LANES, Some(self.layout.minimums_at() + group * LANES))
+    }
+
+    #[inline(always)]
+    fn word(&self, block: usize, word: usize) -> S::I32 {
+        self.simd.load_bytes(self.field(self.layout.codes_at(block) + word * Layout::STEP_BYTES))
+    }
+
+    /// Four codes for each lane, a byte each.
+    #[inline(always)]
+    fn codes(&self, block: usize, step: usize) -> S::I32 {
+        let (simd, bits) = (self.simd, self.layout.bits);
+        if bits == 8 {
+            return self.word(block, step);
+        }
+        let low = simd.shift_right(self.word(block, step / 2), 4 * (step as u32 % 2));
+        let low = simd.and(low, simd.splat_int(0x0F0F_0F0F));
+        if bits == 4 {
+            return low;
+        }
+        let (word, shift) = high_bits_at(bits, step);
+        let high = match shift {
+            0..4 => simd.shift_left(self.word(block, word), 4 - shift),
+            _ => simd.shift_right(self.word(block, word), shift - 4),
+        };
+        simd.xor(low, simd.and(high, simd.splat_int(((1 << bits) - 16) * 0x0101_0101)))
+    }
+}
+
+/// The weights in lane `lane` of `panel`.
+#[inline(always)]
+pub fn read_row<S: Simd, F: Format>(simd: S, panel: &[u8], lane: usize, out: &mut [f32]) {
+    let layout = F::LAYOUT;
+    let zero = if layout.has_minimums { 0 } else { 1 << (layout.bits - 1) };
+    for (bytes, out) in panel.chunks_exact(layout.bytes()).zip(out.chunks_exact_mut(layout.inputs)) {
+        let packed = Packed { simd, layout, bytes };
+        for (group, out) in out.chunks_exact_mut(layout.group).enumerate() {
+            let scale = simd.to_array(packed.scale(group))[lane];
+            let minimum = if layout.has_minimums { simd.to_array(packed.minimum(group))[lane] } else { 0.0 };
+            for (step, out) in (group * layout.group / 4..).zip(out.chunks_exact_mut(4)) {
+                let codes = simd.to_int_array(packed.codes(step / STEPS, step % STEPS))[lane];
+                for (weight, code) in out.iter_mut().zip(codes.to_le_bytes()) {
+                    *weight = scale * (i32::from(code) - zero) as f32 - minimum;
+                }
+            }
+        }
+    }
+}
+
+/// Sets `out` to the products of `strip` with `rows` rows, whose blocks take turns in `inputs`.
+pub fn multiply<S: Simd, F: Format>(
+    simd: S,
+    inputs: &[InputBlock],
+    rows: usize,
+    strip: &[u8],
+    out: &mut Tile,
+) {
+    with_rows!(simd: S, rows, tile::<S, F, ROWS>(simd, inputs.as_chunks().0, strip, out));
+}
+
+#[inline(always)]
+fn tile<S: Simd, F: Format, const ROWS: usize>(
+    simd: S,
+    inputs: &[[InputBlock; ROWS]],
+    strip: &[u8],
+    out: &mut Tile,
+) {
+    let layout = F::LAYOUT;
+    let panel_bytes = strip.len() / STRIP_PANELS;
+    for first in (0..STRIP_PANELS).step_by(S::TILE_PANELS) {
+        let mut sums = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
+        for (index, inputs) in inputs.chunks_exact(layout.inputs / BLOCK).enumerate() {
+            let mut packed = [Packed { simd, layout, bytes: strip }; STRIP_PANELS];
+            for panel in 0..S::TILE_PANELS {
+                let start = (first + panel) * panel_bytes + index * layout.bytes();
+                packed[panel].bytes = &strip[start..][..layout.bytes()];
+            }
+            for block in 0..layout.inputs / BLOCK {
+                let share = layout.bytes() / (layout.inputs / BLOCK);
+                for panel in 0..S::TILE_PANELS {
+                    let ahead = packed[panel].bytes.as_ptr().wrapping_add(block * share + strip.len());
+                    for line in 0..share.div_ceil(64) {
+                        simd.prefetch(ahead.wrapping_add(64 * line));
+                    }
+                }
+                add_group::<S, F, ROWS, 0>(simd, &packed, block, &inputs[block], &mut sums);
+                if layout.group < BLOCK {
+                    add_group::<S, F, ROWS, 1>(simd, &packed, block, &inputs[block], &mut sums);
+                }
+            }
+        }
+        for row in 0..ROWS {
+            for panel in 0..S::TILE_PANELS {
+                out.0[row][first + panel] = simd.to_array(sums[row][panel]);
+            }
+        }
+    }
+}
+
+/// Repeats a statement for each of eight steps. The compiler does not unroll a body this large by itself.
+macro_rules! for_each_step {
+    ($step:ident => $body:expr) => { for_each_step!($step => $body; 0 1 2 3 4 5 6 7) };
+    ($step:ident => $body:expr; $($value:literal)*) => { $({ let $step: usize = $value; $body })* };
+}
+
+/// Adds the products of one group of weights, the `GROUP`th of `block`. They are exact until scaled.
+#[inline(always)]
+fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
+    simd: S,
+    packed: &[Packed<'_, S>; STRIP_PANELS],
+    block: usize,
+    inputs: &[InputBlock; ROWS],
+    sums: &mut [[S::F32; STRIP_PANELS]; ROWS],
+) {
+    let Layout { bits, group: group_size, has_minimums, .. } = F::LAYOUT;
+    let (steps, signed) = (group_size / 4, bits == 8 && S::SIGNED_8_BIT_CODES);
+    let run_length = S::dot_run(bits).min(steps);
+
+    // Starting from −zero × Σ inputs saves subtracting the zero from each code.
+    let mut dots = [[simd.splat_int(0); STRIP_PANELS]; ROWS];
+    if !has_minimums && !signed {
+        for row in 0..ROWS {
+            let input = &inputs[row];
+            let sum = if group_size == BLOCK { input.negated_sum } else { input.negated_half_sums[GROUP] };
+            dots[row] = [simd.shift_left(simd.splat_int(sum), bits - 1); STRIP_PANELS];
+        }
+    }
+    let mut runs = dots;
+    for_each_step!(step => if step / steps == GROUP {
+        let mut codes = [simd.splat_int(0); STRIP_PANELS];
+        for panel in 0..S::TILE_PANELS {
+            let flip = if signed { 0x8080_8080_u32 as i32 } else { 0 };
+            codes[panel] = simd.xor(packed[panel].codes(block, step), simd.splat_int(flip));
+        }
+        for row in 0..ROWS {
+            let input = simd.splat_int(inputs[row].steps[step]);
+            for panel in 0..S::TILE_PANELS {
+                let (dot, run) = (&mut dots[row][panel], &mut runs[row][panel]);
+                if step.is_multiple_of(run_length) {
+                    *run = simd.dot_open(bits, *dot);
+                }
+                *run = simd.dot(bits, *run, codes[panel], input);
+                if (step + 1).is_multiple_of(run_length) {
+                    *dot = simd.dot_close(bits, *dot, *run);
+                }
+            }
+        }
+    });
+
+    let group = block * (BLOCK / group_size) + GROUP;
+    for panel in 0..S::TILE_PANELS {
+        let scale = packed[panel].scale(group);
+        let minimum = if has_minimums { packed[panel].minimum(group) } else { scale };
+        for row in 0..ROWS {
+            let mut product = simd.mul(simd.to_float(dots[row][panel]), scale);
+            if has_minimums {
+                let negated_sum = simd.to_float(simd.splat_int(inputs[row].negated_sum));
+                product = simd.mul_add(minimum, negated_sum, product);
+            }
+            sums[row][panel] = simd.mul_add(product, simd.splat(inputs[row].scale), sums[row][panel]);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Sixteen-lane vectors, in as many registers as an instruction set needs for that.
+//!
+//! Kernels are written once against [`Simd`]. Every operation is exact or correctly rounded, and
+//! reductions have one fixed order, so all implementations give the same bits.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod portable;
+
+#[cfg(target_arch = "x86_64")]
+pub use {avx2::Avx2, avx512::Avx512};
+
+use half::{bf16, f16};
+pub use portable::Portable;
+
+pub const LANES: usize = 16;
+
+/// A value of this type proves that the processor has the instructions.
+pub trait Simd: Copy + Send + Sync + 'static {
+    type F32: Copy;
+    /// Sixteen i32, or sixteen groups of four bytes.
+    type I32: Copy;
+
+    /// The rows and the vectors of outputs in a tile: as many sums as stay in registers.
+    const TILE_ROWS: usize;
+    const TILE_PANELS: usize;
+    /// Whether [`Simd::dot`] takes 8-bit codes as signed, because unsigned ones would overflow it.
+    const SIGNED_8_BIT_CODES: bool;
+
+    /// Runs `kernel`, which must be `#[inline(always)]`, compiled for this instruction set.
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    /// A hint to start loading a cache line. The address need not be valid.
+    fn prefetch(self, address: *const u8);
+
+    fn splat(self, value: f32) -> Self::F32;
+    fn load(self, values: &[f32; LANES]) -> Self::F32;
+    fn load_f16(self, values: &[f16; LANES]) -> Self::F32;
+    fn load_bf16(self, values: &[bf16; LANES]) -> Self::F32;
+    fn to_array(self, a: Self::F32) -> [f32; LANES];
+    fn to_f16(self, a: Self::F32) -> [f16; LANES];
+
+    fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn sub(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn div(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// `a × b + c`, rounded once.
+    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
+    /// `b` if either is NaN.
+    fn max(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// `b` if either is NaN.
+    fn min(self, a: Self::F32, b: Self::F32) -> Self::F32;
+
+    /// To the nearest integer, ties to even.
+    fn round(self, a: Self::F32) -> Self::I32;
+    fn to_float(self, a: Self::I32) -> Self::F32;
+    fn bits_as_float(self, a: Self::I32) -> Self::F32;
+
+    fn splat_int(self, value: i32) -> Self::I32;
+    fn load_bytes(self, bytes: &[u8; 4 * LANES]) -> Self::I32;
+    /// Sign-extends each byte to a lane.
+    fn load_i8(self, bytes: &[u8; LANES]) -> Self::I32;
+    fn to_int_array(self, a: Self::I32) -> [i32; LANES];
+    /// For lanes that fit.
+    fn to_i8(self, a: Self::I32) -> [i8; LANES];
+
+    fn add_int(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn and(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn xor(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn shift_left(self, a: Self::I32, bits: u32) -> Self::I32;
+    fn shift_right(self, a: Self::I32, bits: u32) -> Self::I32;
+
+    /// Adds to each lane the products of its four `codes` of `bits` bits with four signed `inputs`.
+    /// A run of at most [`Simd::dot_run`] calls goes between [`Simd::dot_open`] and [`Simd::dot_close`],
+    /// which lets an implementation keep narrower sums meanwhile.
+    fn dot(self, bits: u32, run: Self::I32, codes: Self::I32, inputs: Self::I32) -> Self::I32;
+
+    #[inline(always)]
+    fn dot_run(_bits: u32) -> usize {
+        usize::MAX
+    }
+
+    #[inline(always)]
+    fn dot_open(self, _bits: u32, total: Self::I32) -> Self::I32 {
+        total
+    }
+
+    #[inline(always)]
+    fn dot_close(self, _bits: u32, _total: Self::I32, run: Self::I32) -> Self::I32 {
+        run
+    }
+
+    /// Swaps each lane with the one whose index differs in the bit `distance`: 1, 2, 4 or 8.
+    fn exchange(self, a: Self::F32, distance: usize) -> Self::F32;
+
+    #[inline(always)]
+    fn sum_lanes(self, mut a: Self::F32) -> f32 {
+        for distance in [8, 4, 2, 1] {
+            a = self.add(a, self.exchange(a, distance));
+        }
+        self.to_array(a)[0]
+    }
+
+    #[inline(always)]
+    fn max_lane(self, mut a: Self::F32) -> f32 {
+        for distance in [8, 4, 2, 1] {
+            a = self.max(a, self.exchange(a, distance));
+        }
+        self.to_array(a)[0]
+    }
+
+    /// Within 2 ulp of eˣ, except that it is exactly zero below about 10⁻²⁰: subnormal numbers are slow.
+    #[inline(always)]
+    fn exp(self, x: Self::F32) -> Self::F32 {
+        const LN_2_HIGH: f32 = 355.0 / 512.0;
+        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+        const FLOOR: f32 = 1e-20;
+
+        let x = self.min(self.splat(88.0), self.max(self.splat(-64.0), x));
+        let exponent = self.round(self.mul(x, self.splat(std::f32::consts::LOG2_E)));
+        let twos = self.to_float(exponent);
+        let rest = self.mul_add(twos, self.splat(-LN_2_LOW), self.mul_add(twos, self.splat(-LN_2_HIGH), x));
+        let mut series = self.splat(1.0 / 5040.0);
+        for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+            series = self.mul_add(series, rest, self.splat(1.0 / factorial));
+        }
+        let power = self.bits_as_float(self.shift_left(self.add_int(exponent, self.splat_int(127)), 23));
+        self.max(self.splat(0.0), self.mul_add(series, power, self.splat(-FLOOR)))
+    }
+}
+
+/// A number that weights, keys or values are stored as.
+pub trait Element: bytemuck::Pod + Sync {
+    fn load<S: Simd>(simd: S, values: &[Self; LANES]) -> S::F32;
+}
+
+impl Element for f32 {
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, values: &[Self; LANES]) -> S::F32 {
+        simd.load(values)
+    }
+}
+
+impl Element for f16 {
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, values: &[Self; LANES]) -> S::F32 {
+        simd.load_f16(values)
+    }
+}
+
+impl Element for bf16 {
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, values: &[Self; LANES]) -> S::F32 {
+        simd.load_bf16(values)
+    }
+}
+
+/// Implements methods of [`Simd`] whose bodies are intrinsics.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) -> $result {
+            // SAFETY: `self` exists only on a processor that has these instructions, and no body
+            // touches memory but through its references.
+            unsafe { $body }
+        }
+    )*};
+}
+#[cfg(target_arch = "x86_64")]
+use intrinsics;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn exp(x: f32) -> f32 {
+        Portable.exp(Portable.splat(x))[0]
+    }
+
+    #[test]
+    fn exp_is_accurate() {
+        for x in (-2500..8700).map(|step| step as f32 / 100.0) {
+            let exact = f64::from(x).exp();
+            assert!((f64::from(exp(x)) / exact - 1.0).abs() < 2.4e-7, "exp({x})");
+        }
+    }
+
+    #[test]
+    fn exp_gives_masked_scores_no_weight_and_the_maximum_a_weight_of_one() {
+        assert_eq!([exp(f32::NEG_INFINITY), exp(f32::MIN), exp(0.0)], [0.0, 0.0, 1.0]);
+    }
+}

@@ -1,0 +1,122 @@
+//! Attention over one span of keys, and the merging of spans.
+//!
+//! Spans start at fixed positions and are merged in order, so a query's result is the same whether one
+//! thread walks them or several share them out, and whichever queries share its tile.
+
+use super::pages::{HeadSlot, Pages};
+use super::simd::{LANES, Simd};
+use super::tile::{MAX_ROWS, STRIP, Strided, Tile, multiply_floats};
+use crate::{PAGE_TOKENS, PageId};
+
+pub const SPAN_TOKENS: usize = 4 * PAGE_TOKENS;
+/// Padded, because rows a power of two apart would compete for the same cache sets.
+const SCORE_STRIDE: usize = SPAN_TOKENS + LANES;
+
+#[repr(align(64))]
+pub struct Scores([f32; MAX_ROWS * SCORE_STRIDE]);
+
+impl Default for Scores {
+    fn default() -> Self {
+        Self([0.0; _])
+    }
+}
+
+/// One query's attention over some keys, before it is divided by the sum of the weights: the weighted
+/// values, then that sum, then the highest score, which the weights are relative to.
+pub struct Partial;
+
+impl Partial {
+    pub fn length(head_size: usize) -> usize {
+        head_size.next_multiple_of(STRIP) + 2
+    }
+
+    /// The attention over no keys.
+    pub fn clear(partial: &mut [f32]) {
+        partial.fill(0.0);
+        partial[partial.len() - 1] = f32::MIN;
+    }
+
+    /// Merging a span that the query cannot see changes nothing, to the bit.
+    #[inline(always)]
+    pub fn merge<S: Simd>(simd: S, total: &mut [f32], next: &[f32]) {
+        let last = total.len() - 1;
+        let highest = total[last].max(next[last]);
+        let decay = simd.to_array(simd.exp(simd.splat(total[last].min(next[last]) - highest)))[0];
+        let (kept, added) = if total[last] < highest { (decay, 1.0) } else { (1.0, decay) };
+        for (total, next) in total[..last].iter_mut().zip(next) {
+            *total = *total * kept + next * added;
+        }
+        total[last] = highest;
+    }
+
+    #[inline(always)]
+    pub fn finish(total: &[f32], out: &mut [f32]) {
+        let inverse = 1.0 / total[total.len() - 2];
+        out.iter_mut().zip(total).for_each(|(out, value)| *out = value * inverse);
+    }
+}
+
+/// The keys and values of one head in up to [`SPAN_TOKENS`] positions.
+pub struct Span<'a> {
+    pub store: &'a Pages,
+    pub slot: HeadSlot,
+    /// From the span's start.
+    pub pages: &'a [PageId],
+}
+
+impl Span<'_> {
+    /// Writes a [`Partial`] for each of a tile of queries, which see the first `visible` keys.
+    #[inline(always)]
+    pub fn attend<S: Simd>(
+        &self,
+        simd: S,
+        queries: Strided<'_>,
+        visible: &[usize],
+        scores: &mut Scores,
+        partials: &mut [f32],
+    ) {
+        let (rows, head_size) = (queries.rows, queries.stride);
+        let (keys, length) = (visible.iter().copied().max().unwrap_or(0), Partial::length(head_size));
+        let mut tile = Tile::default();
+
+        for first in (0..keys).step_by(STRIP) {
+            let strip =
+                self.store.keys(self.slot, self.pages[first / PAGE_TOKENS], first % PAGE_TOKENS / STRIP);
+            multiply_floats(simd, queries, strip, head_size, false, &mut tile);
+            for row in 0..rows {
+                scores.0[row * SCORE_STRIDE + first..][..STRIP].copy_from_slice(tile.row(row));
+            }
+        }
+        for row in 0..rows {
+            let scores = &mut scores.0[row * SCORE_STRIDE..][..keys.next_multiple_of(LANES)];
+            scores[visible[row]..].fill(f32::NEG_INFINITY);
+            partials[(row + 1) * length - 2..][..2].copy_from_slice(&weigh(simd, scores.as_chunks_mut().0));
+        }
+        for strip in 0..head_size.div_ceil(STRIP) {
+            for (page, first) in self.pages.iter().zip((0..keys).step_by(PAGE_TOKENS)) {
+                let weights = Strided { values: &scores.0[first..], stride: SCORE_STRIDE, rows };
+                let values = self.store.values(self.slot, *page, strip);
+                multiply_floats(simd, weights, values, PAGE_TOKENS.min(keys - first), first > 0, &mut tile);
+            }
+            for row in 0..rows {
+                partials[row * length + strip * STRIP..][..STRIP].copy_from_slice(tile.row(row));
+            }
+        }
+    }
+}
+
+/// Turns scores into weights relative to the highest. Returns their sum and that score.
+#[inline(always)]
+fn weigh<S: Simd>(simd: S, scores: &mut [[f32; LANES]]) -> [f32; 2] {
+    let mut highest = simd.splat(f32::MIN);
+    for scores in &*scores {
+        highest = simd.max(highest, simd.load(scores));
+    }
+    let (highest, mut sum) = (simd.max_lane(highest), simd.splat(0.0));
+    for scores in scores {
+        let weights = simd.exp(simd.sub(simd.load(scores), simd.splat(highest)));
+        sum = simd.add(sum, weights);
+        *scores = simd.to_array(weights);
+    }
+    [simd.sum_lanes(sum), highest]
+}

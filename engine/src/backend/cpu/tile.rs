@@ -1,0 +1,105 @@
+//! The unit of all matrix products: a few rows of inputs against one strip of outputs.
+//!
+//! Weights, keys and values are stored in *panels* of sixteen outputs, one per lane. Each output is then
+//! summed in one lane in input order, so it does not matter how many rows share a tile.
+
+use super::simd::{Element, LANES, Simd};
+
+pub const MAX_ROWS: usize = 8;
+pub const STRIP_PANELS: usize = 2;
+/// The outputs of a tile.
+pub const STRIP: usize = STRIP_PANELS * LANES;
+
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Tile(pub [[[f32; LANES]; STRIP_PANELS]; MAX_ROWS]);
+
+impl Tile {
+    pub fn row(&self, row: usize) -> &[f32] {
+        self.0[row].as_flattened()
+    }
+}
+
+/// Evaluates `$kernel` for `$simd` with the constant `ROWS` equal to `$rows`, so that it can be unrolled.
+macro_rules! with_rows {
+    ($simd:ident: $S:ty, $rows:expr, $kernel:expr) => {
+        with_rows!($simd: $S, $rows, $kernel; 1 2 3 4 5 6 7 8)
+    };
+    ($simd:ident: $S:ty, $rows:expr, $kernel:expr; $($count:literal)*) => {
+        match $rows {
+            $($count if const { $count <= <$S>::TILE_ROWS } => {
+                const ROWS: usize = $count;
+                $simd.enter(#[inline(always)] || $kernel)
+            })*
+            rows => unreachable!("a tile of {rows} rows"),
+        }
+    };
+}
+pub(super) use with_rows;
+
+/// Rows of f32 that start `stride` apart.
+#[derive(Clone, Copy)]
+pub struct Strided<'a> {
+    pub values: &'a [f32],
+    pub stride: usize,
+    pub rows: usize,
+}
+
+/// Two panels of floats, one after the other.
+pub type FloatStrip<E> = [[E; LANES]];
+
+/// Adds the products of the first `depth` inputs of each row with `strip` to `out`, or sets it to them.
+pub fn multiply_floats<S: Simd, E: Element>(
+    simd: S,
+    inputs: Strided<'_>,
+    strip: &FloatStrip<E>,
+    depth: usize,
+    accumulate: bool,
+    out: &mut Tile,
+) {
+    with_rows!(simd: S, inputs.rows, float_tile::<S, E, ROWS>(simd, inputs, strip, depth, accumulate, out));
+}
+
+#[inline(always)]
+fn float_tile<S: Simd, E: Element, const ROWS: usize>(
+    simd: S,
+    inputs: Strided<'_>,
+    strip: &FloatStrip<E>,
+    depth: usize,
+    accumulate: bool,
+    out: &mut Tile,
+) {
+    let panel_length = strip.len() / STRIP_PANELS;
+    assert!(depth <= panel_length && (ROWS - 1) * inputs.stride + depth <= inputs.values.len());
+    for first in (0..STRIP_PANELS).step_by(S::TILE_PANELS) {
+        let mut sums = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
+        if accumulate {
+            for row in 0..ROWS {
+                for panel in 0..S::TILE_PANELS {
+                    sums[row][panel] = simd.load(&out.0[row][first + panel]);
+                }
+            }
+        }
+        for step in 0..depth {
+            let mut weights = [simd.splat(0.0); STRIP_PANELS];
+            for panel in 0..S::TILE_PANELS {
+                // SAFETY: `step < panel_length` by the assertion above.
+                let stored = unsafe { strip.get_unchecked((first + panel) * panel_length + step) };
+                simd.prefetch(stored.as_ptr().cast::<u8>().wrapping_add(size_of_val(strip)));
+                weights[panel] = E::load(simd, stored);
+            }
+            for row in 0..ROWS {
+                // SAFETY: in bounds by the assertion above.
+                let input = simd.splat(unsafe { *inputs.values.get_unchecked(row * inputs.stride + step) });
+                for panel in 0..S::TILE_PANELS {
+                    sums[row][panel] = simd.mul_add(input, weights[panel], sums[row][panel]);
+                }
+            }
+        }
+        for row in 0..ROWS {
+            for panel in 0..S::TILE_PANELS {
+                out.0[row][first + panel] = simd.to_array(sums[row][panel]);
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The operations that a forward pass is made of.
+//!
+//! They are fused where that saves a backend a pass over memory or a barrier between threads.
+
+pub mod candle;
+pub mod cpu;
+
+use crate::files::Tensor;
+use crate::{Batch, PageId, Result};
+
+/// Root-mean-square normalisation.
+pub struct Norm<B: Backend> {
+    pub weight: B::Vector,
+    pub epsilon: f32,
+}
+
+/// The heads of one attention layer. Each key head has a value head and serves a group of query heads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heads {
+    pub queries: usize,
+    pub keys: usize,
+    pub size: usize,
+}
+
+impl Heads {
+    pub fn group(self) -> usize {
+        self.queries / self.keys
+    }
+
+    pub fn query_width(self) -> usize {
+        self.queries * self.size
+    }
+
+    pub fn key_width(self) -> usize {
+        self.keys * self.size
+    }
+
+    /// What the product of a query and a key is multiplied by.
+    pub fn scale(self) -> f32 {
+        1.0 / (self.size as f32).sqrt()
+    }
+}
+
+/// An operation gives its `out` the shape it needs, and may reuse its memory.
+pub trait Backend: Sized {
+    /// Weights, in whatever layout suits the backend.
+    type Matrix;
+    type Vector;
+    /// Activations: one row of f32 for each token.
+    type Rows: Default;
+
+    /// Changes whenever the backend would compute different bits.
+    fn numerics_id(&self) -> String;
+
+    /// Loads `parts`, which have the same inputs but perhaps not the same type, as one matrix.
+    fn matrix(&mut self, parts: &[Tensor]) -> Result<Self::Matrix>;
+
+    fn vector(&mut self, values: Vec<f32>) -> Result<Self::Vector>;
+
+    /// The size of a page that holds keys and values for these attention layers.
+    fn page_bytes(layers: &[Heads]) -> usize;
+
+    fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()>;
+
+    /// Copies at least the first `tokens` tokens to another page.
+    fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()>;
+
+    /// `out` = the row of `table` for each token.
+    fn embed(&mut self, table: &Self::Matrix, batch: &Batch, out: &mut Self::Rows) -> Result<()>;
+
+    /// `out` = the cosines, then the sines, of each token's position times `frequencies`.
+    fn angles(&mut self, frequencies: &Self::Vector, batch: &Batch, out: &mut Self::Rows) -> Result<()>;
+
+    /// `out` = `weights` · norm(`x`)
+    fn project(
+        &mut self,
+        x: &Self::Rows,
+        norm: &Norm<Self>,
+        weights: &Self::Matrix,
+        out: &mut Self::Rows,
+    ) -> Result<()>;
+
+    /// `out` = silu(`gate` · norm(`x`)) × (`up` · norm(`x`))
+    fn project_gated(
+        &mut self,
+        x: &Self::Rows,
+        norm: &Norm<Self>,
+        gate: &Self::Matrix,
+        up: &Self::Matrix,
+        out: &mut Self::Rows,
+    ) -> Result<()>;
+
+    /// `residual` += `weights` · `x`
+    fn project_add(
+        &mut self,
+        x: &Self::Rows,
+        weights: &Self::Matrix,
+        residual: &mut Self::Rows,
+    ) -> Result<()>;
+
+    /// Rotates the two halves of each query and key head by `angles`, stores keys and values in the
+    /// batch's pages, and lets each query attend to what is stored up to its own position.
+    /// `layer` counts attention layers only.
+    fn attend(
+        &mut self,
+        layer: usize,
+        qkv: &Self::Rows,
+        angles: &Self::Rows,
+        batch: &Batch,
+        out: &mut Self::Rows,
+    ) -> Result<()>;
+
+    /// Drops every row but [`Batch::output_rows`].
+    fn keep_output_rows(&mut self, batch: &Batch, rows: &mut Self::Rows) -> Result<()>;
+
+    /// The rows end to end, in host memory.
+    fn read<'a>(&'a mut self, rows: &'a Self::Rows) -> Result<&'a [f32]>;
+}

@@ -1,0 +1,38 @@
+use std::path::{Path, PathBuf};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: std::io::Error },
+
+    #[error("{} is truncated: it has {length} bytes but needs at least {needed}", path.display())]
+    Truncated { path: PathBuf, length: u64, needed: u64 },
+
+    #[error("{} is not a valid model: {reason}", path.display())]
+    Malformed { path: PathBuf, reason: String },
+
+    #[error("{what} is not supported (supported: {supported})")]
+    Unsupported { what: String, supported: String },
+
+    #[error("cannot {action}: {cause}")]
+    System { action: String, cause: std::io::Error },
+
+    #[error(transparent)]
+    Candle(#[from] candle_core::Error),
+}
+
+impl Error {
+    pub(crate) fn reading(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::Read { path: path.into(), cause }
+    }
+
+    pub(crate) fn malformed(path: &Path, reason: impl ToString) -> Self {
+        Self::Malformed { path: path.into(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn unsupported(what: impl Into<String>, supported: impl Into<String>) -> Self {
+        Self::Unsupported { what: what.into(), supported: supported.into() }
+    }
+}

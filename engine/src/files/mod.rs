@@ -1,0 +1,115 @@
+//! One view of a model on disk, whether it is GGUF or a Hugging Face folder.
+
+mod folder;
+mod gguf;
+mod tensor;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub use tensor::{DType, Tensor};
+
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileFormat {
+    Gguf,
+    HuggingFace,
+}
+
+#[derive(Debug)]
+struct Contents {
+    metadata: Map<String, Value>,
+    tensors: BTreeMap<String, Tensor>,
+}
+
+/// A model's configuration and the places of its tensors. No weights are read until they are loaded.
+#[derive(Debug)]
+pub struct ModelFiles {
+    path: PathBuf,
+    format: FileFormat,
+    contents: Contents,
+}
+
+impl ModelFiles {
+    /// Opens a folder, a GGUF file, or any part of a split GGUF file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let (format, contents) = match path.is_dir() {
+            true => (FileFormat::HuggingFace, folder::read(path)?),
+            false => (FileFormat::Gguf, gguf::read(path)?),
+        };
+        Ok(Self { path: path.into(), format, contents })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn format(&self) -> FileFormat {
+        self.format
+    }
+
+    /// GGUF's metadata, or `config.json`.
+    pub fn metadata(&self) -> &Map<String, Value> {
+        &self.contents.metadata
+    }
+
+    /// The sampling settings that the model's makers recommend, named as in `generation_config.json`.
+    pub fn generation_settings(&self) -> Result<Map<String, Value>> {
+        match self.format {
+            FileFormat::Gguf => {
+                let settings = self.metadata().iter().filter_map(|(key, value)| {
+                    let name = key.strip_prefix("general.sampling.")?;
+                    Some((if name == "temp" { "temperature" } else { name }.to_owned(), value.clone()))
+                });
+                Ok(settings.collect())
+            }
+            FileFormat::HuggingFace => {
+                let path = self.path.join("generation_config.json");
+                if path.exists() { folder::read_json(&path) } else { Ok(Map::new()) }
+            }
+        }
+    }
+
+    pub fn weight_bytes(&self) -> u64 {
+        self.contents.tensors.values().map(|tensor| tensor.bytes() as u64).sum()
+    }
+
+    /// Tells weights apart by every tensor's name, type and shape and three samples of its bytes.
+    /// Training moves nearly all values, and hashing them all would read the model a second time.
+    pub fn fingerprint(&self) -> Result<blake3::Hash> {
+        let mut hasher = blake3::Hasher::new();
+        for (name, tensor) in &self.contents.tensors {
+            hasher.update(format!("{name} {:?} {:?}", tensor.dtype, tensor.shape).as_bytes());
+            let mut sample = vec![0; tensor.bytes().min(4096)];
+            let last = tensor.bytes() - sample.len();
+            for offset in [0, last / 2, last] {
+                tensor.read_at(offset, &mut sample)?;
+                hasher.update(&sample);
+            }
+        }
+        Ok(hasher.finalize())
+    }
+
+    pub(crate) fn tensors(&self) -> &BTreeMap<String, Tensor> {
+        &self.contents.tensors
+    }
+
+    /// The setting under `key`, unless it is absent or null.
+    pub(crate) fn optional<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>> {
+        let value = self.metadata().get(key).unwrap_or(&Value::Null);
+        Option::deserialize(value).map_err(|error| self.malformed(format!("setting {key:?}: {error}")))
+    }
+
+    pub(crate) fn required<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<T> {
+        self.optional(key)?.ok_or_else(|| self.malformed(format!("setting {key:?} is missing")))
+    }
+
+    pub(crate) fn malformed(&self, reason: impl ToString) -> Error {
+        Error::malformed(&self.path, reason)
+    }
+}

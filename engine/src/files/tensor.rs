@@ -1,0 +1,168 @@
+//! A tensor that is still on disk, and the types it may have there.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use half::{bf16, f16};
+
+use crate::{Error, Result};
+
+#[allow(non_camel_case_types, reason = "the names that users know from file names")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DType {
+    F32,
+    F16,
+    BF16,
+    Q8_0,
+    Q4_0,
+    Q5_0,
+    Q4_K,
+    Q5_K,
+    Q6_K,
+}
+
+impl DType {
+    /// The values in a block, and its size in bytes.
+    pub const fn block(self) -> (usize, usize) {
+        match self {
+            Self::F32 => (1, 4),
+            Self::F16 | Self::BF16 => (1, 2),
+            Self::Q8_0 => (32, 34),
+            Self::Q4_0 => (32, 18),
+            Self::Q5_0 => (32, 22),
+            Self::Q4_K => (256, 144),
+            Self::Q5_K => (256, 176),
+            Self::Q6_K => (256, 210),
+        }
+    }
+
+    pub fn is_quantized(self) -> bool {
+        self.block().0 > 1
+    }
+
+    pub(super) fn unsupported(name: &str, tensor: &str) -> Error {
+        let supported = "F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K";
+        Error::unsupported(format!("type {name} of tensor {tensor:?}"), supported)
+    }
+}
+
+/// An open weight file. It is read, not mapped, so that weights are never resident twice.
+#[derive(Debug)]
+pub struct WeightFile {
+    pub(super) path: PathBuf,
+    pub(super) file: File,
+    pub(super) length: u64,
+}
+
+impl WeightFile {
+    pub(super) fn open(path: &Path) -> Result<Arc<Self>> {
+        let file = File::open(path).map_err(Error::reading(path))?;
+        let length = file.metadata().map_err(Error::reading(path))?.len();
+        Ok(Arc::new(Self { path: path.into(), file, length }))
+    }
+
+    /// Fails unless the file has `bytes` bytes from `offset` on.
+    pub(super) fn require(&self, offset: u64, bytes: u64) -> Result<()> {
+        match offset.saturating_add(bytes) {
+            needed if needed <= self.length => Ok(()),
+            needed => Err(Error::Truncated { path: self.path.clone(), length: self.length, needed }),
+        }
+    }
+
+    pub(super) fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.require(offset, out.len() as u64)?;
+        self.file.read_exact_at(out, offset).map_err(Error::reading(&self.path))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    pub dtype: DType,
+    /// Outermost first, so a matrix is `[outputs, inputs]`.
+    pub shape: Vec<usize>,
+    file: Arc<WeightFile>,
+    offset: u64,
+    /// The head size, if the file interleaves the two halves of each head's rows.
+    interleaved_head: Option<usize>,
+}
+
+impl Tensor {
+    /// Checks that the tensor lies within its file, so that its sizes can be trusted from here on.
+    pub(super) fn new(
+        name: &str,
+        dtype: DType,
+        shape: Vec<usize>,
+        file: &Arc<WeightFile>,
+        offset: u64,
+    ) -> Result<Self> {
+        let (block_values, block_bytes) = dtype.block();
+        let bytes = shape.iter().try_fold(block_bytes, |bytes, &size| bytes.checked_mul(size));
+        let tensor = Self { dtype, shape, file: file.clone(), offset, interleaved_head: None };
+        match bytes {
+            Some(bytes @ 1..) if tensor.columns().is_multiple_of(block_values) => {
+                file.require(offset, (bytes / block_values) as u64)?;
+                Ok(tensor)
+            }
+            _ => {
+                let reason = format!("{dtype:?} tensor {name:?} cannot have shape {:?}", tensor.shape);
+                Err(Error::malformed(&file.path, reason))
+            }
+        }
+    }
+
+    /// Undoes GGUF's reordering of query and key rows, so that backends know one kind of rotation.
+    pub fn deinterleave_heads(self, head_size: usize) -> Self {
+        Self { interleaved_head: Some(head_size), ..self }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.shape.iter().rev().skip(1).product()
+    }
+
+    pub fn columns(&self) -> usize {
+        self.shape.last().copied().unwrap_or(1)
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        let (block_values, block_bytes) = self.dtype.block();
+        self.columns() / block_values * block_bytes
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows() * self.row_bytes()
+    }
+
+    /// Replaces the contents of `out` with the stored bytes of `rows`.
+    pub fn read_rows(&self, rows: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        let row_bytes = self.row_bytes();
+        out.resize(rows.len() * row_bytes, 0);
+        let Some(head) = self.interleaved_head else {
+            return self.read_at(rows.start * row_bytes, out);
+        };
+        rows.zip(out.chunks_exact_mut(row_bytes)).try_for_each(|(row, out)| {
+            let (within, half) = (row % head, head / 2);
+            let stored = row - within + 2 * (within % half) + within / half;
+            self.read_at(stored * row_bytes, out)
+        })
+    }
+
+    /// All values of a small unquantized tensor.
+    pub fn read_floats(&self) -> Result<Vec<f32>> {
+        let mut bytes = Vec::new();
+        self.read_rows(0..self.rows(), &mut bytes)?;
+        let halves = bytes.as_chunks().0.iter().copied();
+        match self.dtype {
+            DType::F32 => Ok(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()),
+            DType::F16 => Ok(halves.map(|bits| f16::from_le_bytes(bits).into()).collect()),
+            DType::BF16 => Ok(halves.map(|bits| bf16::from_le_bytes(bits).into()).collect()),
+            other => Err(Error::unsupported(format!("a {other:?} vector"), "F32, F16, BF16")),
+        }
+    }
+
+    pub(super) fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.file.read(self.offset + offset as u64, out)
+    }
+}
