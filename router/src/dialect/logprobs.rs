@@ -1,0 +1,25 @@
+//! Log probabilities in the shape that OpenAI's chat API and llama-server share.
+
+use reprise_proto::Token;
+use serde_json::{Value, json};
+
+use crate::model::Model;
+
+/// One entry a token, or `None` if the tokens carry no log probabilities.
+pub fn entries(model: &Model, tokens: &[Token]) -> Option<Value> {
+    let entries = tokens.iter().map(|token| {
+        let entry = |id, logprob| {
+            let bytes = model.text_bytes(token, id);
+            json!({"id": id, "token": String::from_utf8_lossy(bytes), "bytes": bytes, "logprob": finite(logprob)})
+        };
+        let mut chosen = entry(token.id, token.logprob?);
+        chosen["top_logprobs"] = token.top.iter().map(|other| entry(other.id, other.logprob)).collect();
+        Some(chosen)
+    });
+    entries.collect::<Option<Vec<_>>>().filter(|entries| !entries.is_empty()).map(Value::Array)
+}
+
+/// JSON has no infinity.
+pub fn finite(logprob: f32) -> f32 {
+    logprob.max(f32::MIN)
+}

@@ -1,0 +1,91 @@
+//! A reply, before any dialect has written it.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use reprise_proto::Token;
+use serde_json::{Value, json};
+
+use crate::model::Model;
+
+/// What is known of a reply before it starts.
+pub struct Head {
+    pub request_id: String,
+    pub created: u64,
+    pub model: Arc<Model>,
+    pub prompt_tokens: usize,
+}
+
+/// Some of a reply, or all of it. Text may lag behind its tokens, while a character is unfinished
+/// or a stop string may be under way.
+#[derive(Default)]
+pub struct Piece {
+    pub text: String,
+    pub tokens: Vec<Token>,
+}
+
+impl Piece {
+    pub fn append(&mut self, next: Self) {
+        self.text += &next.text;
+        self.tokens.extend(next.tokens);
+    }
+}
+
+pub enum Finish {
+    EndOfReply,
+    StopString(String),
+    Length,
+}
+
+impl Finish {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::EndOfReply | Self::StopString(_) => "stop",
+            Self::Length => "length",
+        }
+    }
+}
+
+/// The work done for a request, and where.
+#[derive(Clone, Default)]
+pub struct Work {
+    pub worker: String,
+    pub replica: u32,
+    pub prompt_tokens: usize,
+    pub cached_tokens: usize,
+    pub generated_tokens: usize,
+    pub prompt_ms: f64,
+    pub generation_ms: f64,
+}
+
+impl Work {
+    /// llama-server's `timings`, with the worker and replica.
+    pub fn timings(&self) -> Value {
+        let ratio = |a: f64, b: f64| if b > 0.0 { a / b } else { 0.0 };
+        let evaluated = self.prompt_tokens.saturating_sub(self.cached_tokens);
+        // The first token comes from the prompt's last step, and takes none of the generation's time.
+        let steps = self.generated_tokens.saturating_sub(1) as f64;
+        json!({
+            "cache_n": self.cached_tokens,
+            "prompt_n": evaluated,
+            "prompt_ms": self.prompt_ms,
+            "prompt_per_token_ms": ratio(self.prompt_ms, evaluated as f64),
+            "prompt_per_second": ratio(1e3 * evaluated as f64, self.prompt_ms),
+            "predicted_n": self.generated_tokens,
+            "predicted_ms": self.generation_ms,
+            "predicted_per_token_ms": ratio(self.generation_ms, steps),
+            "predicted_per_second": ratio(1e3 * steps, self.generation_ms),
+            "worker": self.worker,
+            "replica": self.replica,
+        })
+    }
+}
+
+pub struct Ending {
+    pub finish: Finish,
+    pub work: Work,
+}
+
+pub fn unix_time() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}

@@ -1,0 +1,169 @@
+//! The routing rule: a state machine with no sockets, threads or clock.
+//!
+//! A request goes to the replica with the least (backlog + its uncached tokens) × (requests there + 1).
+//! Ties go to the replica that has lately been given the fewest new chats. Left at that, every chat
+//! under one system prompt would go to the first replica that cached it. So once requests have
+//! branched repeatedly from one position, a replica that trails its holders in new chats is costed
+//! as if it held that prefix too, when the lag outweighs what it lacks.
+
+mod chats;
+mod cost;
+mod forks;
+mod replica;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::Duration;
+
+use reprise_control_plane::{CacheIndex, HashedPrompt, OutOfSync, ReplicaId};
+use reprise_proto::{Advertisement, CacheEntry};
+
+use chats::RecentChats;
+use cost::{Candidate, cheapest};
+use forks::{Fork, Forks};
+use replica::Replica;
+
+/// How long a replica's advertisements may lag behind the end of a request.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
+
+/// Routes among one model's replicas, each labelled with a `T`. `now` counts from any fixed start.
+pub struct Routing<T> {
+    index: CacheIndex,
+    replicas: BTreeMap<ReplicaId, Replica<T>>,
+    dispatches: HashMap<Ticket, Dispatch>,
+    /// Finished requests, oldest first, with the time at which each is forgotten.
+    settling: VecDeque<(Duration, Ticket)>,
+    forks: Forks,
+    last_ticket: u64,
+}
+
+/// Names a routed request. Pass it to [`Routing::finish`] once, however the request ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket(u64);
+
+struct Dispatch {
+    replica: ReplicaId,
+    /// Prompt tokens still to be evaluated; `None` once they have been.
+    queued: Option<usize>,
+    /// What the replica will advertise for this prompt.
+    expected: Vec<CacheEntry>,
+}
+
+impl<T> Default for Routing<T> {
+    fn default() -> Self {
+        Self {
+            index: CacheIndex::default(),
+            replicas: BTreeMap::new(),
+            dispatches: HashMap::new(),
+            settling: VecDeque::new(),
+            forks: Forks::default(),
+            last_ticket: 0,
+        }
+    }
+}
+
+impl<T> Routing<T> {
+    pub fn add_replica(&mut self, label: T, slots: u32, now: Duration) -> ReplicaId {
+        // Starting from nothing, it would be given every new chat until it had caught up.
+        let fewest = self.replicas.values().map(|replica| replica.chats.at(now)).min_by(f64::total_cmp);
+        let id = self.index.add_replica();
+        self.replicas.insert(id, Replica::new(label, slots, RecentChats::new(fewest.unwrap_or(0.0), now)));
+        id
+    }
+
+    /// Forgets the replica's entries and requests. Their tickets stay harmless.
+    pub fn remove_replica(&mut self, id: ReplicaId) {
+        if self.replicas.remove(&id).is_some() {
+            self.index.remove_replica(id);
+            self.dispatches.retain(|_, dispatch| dispatch.replica != id);
+        }
+    }
+
+    pub fn replicas(&self) -> impl ExactSizeIterator<Item = &T> {
+        self.replicas.values().map(|replica| &replica.label)
+    }
+
+    pub fn advertise(
+        &mut self,
+        id: ReplicaId,
+        message: &Advertisement,
+        now: Duration,
+    ) -> Result<(), OutOfSync> {
+        self.settle(now);
+        self.replica(id).report(&message.load.unwrap_or_default());
+        self.index.apply(id, message)
+    }
+
+    /// Picks an eligible replica, and counts the request against it from now on.
+    pub fn route(
+        &mut self,
+        prompt: &HashedPrompt,
+        eligible: impl Fn(&T) -> bool,
+        now: Duration,
+    ) -> Option<(Ticket, &T)> {
+        self.settle(now);
+        let depths = self.index.depths(prompt);
+        let eligible = self.replicas.iter().filter(|(_, replica)| eligible(&replica.label));
+        let mut candidates: Vec<_> =
+            eligible.map(|(&id, replica)| Candidate::new(id, replica, &depths, now)).collect();
+        let warmest =
+            candidates.iter_mut().min_by(|a, b| b.cached.cmp(&a.cached).then(a.chats.total_cmp(&b.chats)))?;
+
+        let fork = self.forks.record(prompt, warmest.cached, now);
+        if let Fork::Shared { uncounted_chats } = fork {
+            warmest.chats += f64::from(uncounted_chats);
+            self.replica(warmest.id).chats.add(uncounted_chats, now);
+        }
+        let warmest = *warmest;
+        let chosen = cheapest(&candidates, &warmest, prompt.tokens().len(), fork);
+        if fork != Fork::Private {
+            self.replica(chosen.id).chats.add(1, now);
+        }
+        let ticket = self.dispatch(chosen.id, prompt, chosen.cached);
+        Some((ticket, &self.replicas[&chosen.id].label))
+    }
+
+    /// The request's prompt has been evaluated.
+    pub fn prefilled(&mut self, ticket: Ticket) {
+        let Some(dispatch) = self.dispatches.get_mut(&ticket) else { return };
+        let (id, evaluated) = (dispatch.replica, dispatch.queued.take().unwrap_or(0));
+        self.replica(id).queued -= evaluated;
+    }
+
+    pub fn finish(&mut self, ticket: Ticket, now: Duration) {
+        let Some(dispatch) = self.dispatches.get_mut(&ticket) else { return };
+        let (id, unevaluated) = (dispatch.replica, dispatch.queued.take());
+        if unevaluated.is_some() {
+            self.index.stop_expecting(id, &std::mem::take(&mut dispatch.expected));
+        }
+        let replica = self.replica(id);
+        replica.queued -= unevaluated.unwrap_or(0);
+        replica.in_flight -= 1;
+        replica.settling += 1;
+        self.settling.push_back((now + SETTLE_TIME, ticket));
+    }
+
+    fn dispatch(&mut self, id: ReplicaId, prompt: &HashedPrompt, cached: usize) -> Ticket {
+        let (uncached, expected) = (prompt.tokens().len() - cached, prompt.entries_after(cached));
+        self.index.expect(id, &expected);
+        let replica = self.replica(id);
+        replica.in_flight += 1;
+        replica.queued += uncached;
+        self.last_ticket += 1;
+        let ticket = Ticket(self.last_ticket);
+        self.dispatches.insert(ticket, Dispatch { replica: id, queued: Some(uncached), expected });
+        ticket
+    }
+
+    fn settle(&mut self, now: Duration) {
+        while let Some((_, ticket)) = self.settling.pop_front_if(|(due, _)| *due <= now) {
+            if let Some(dispatch) = self.dispatches.remove(&ticket) {
+                self.index.stop_expecting(dispatch.replica, &dispatch.expected);
+                self.replica(dispatch.replica).settling -= 1;
+            }
+        }
+    }
+
+    fn replica(&mut self, id: ReplicaId) -> &mut Replica<T> {
+        self.replicas.get_mut(&id).expect("the replica has been added and not removed")
+    }
+}
