@@ -1,11 +1,11 @@
 //! Translates the messages that clients send into the ones that templates expect.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// What a template's source shows that it can take.
 pub(super) struct Dialect {
     knows_developer: bool,
-    /// Some templates render tool calls only where the content is none.
+    /// The template tells a message of only tool calls by its null content.
     calls_need_null_content: bool,
 }
 
@@ -15,8 +15,8 @@ impl Dialect {
         Self {
             knows_developer: mentions(["'developer'", "\"developer\""]),
             calls_need_null_content: mentions([
-                "and message['content'] is none",
-                "and message.content is none",
+                "message['content'] is none",
+                "message['content'] is not none",
             ]),
         }
     }
@@ -33,15 +33,13 @@ impl Dialect {
             fields["role"] = "system".into();
         }
         let wants_null = self.calls_need_null_content && fields.contains_key("tool_calls");
-        let content = fields.entry("content").or_insert("".into());
+        let content = fields.entry("content").or_insert(if wants_null { Value::Null } else { "".into() });
         match content {
-            Value::String(_) => {}
+            Value::String(_) | Value::Null => {}
             Value::Array(parts) => *content = join_parts(parts)?.into(),
             _ => return Err("has content that is neither a string nor a list of parts".to_owned()),
         }
-        if wants_null && content == "" {
-            *content = Value::Null;
-        }
+        alias_reasoning(&mut fields);
         let calls = fields.get_mut("tool_calls").and_then(Value::as_array_mut);
         calls
             .into_iter()
@@ -59,6 +57,15 @@ fn join_parts(parts: &[Value]) -> Result<String, String> {
         None => Err("has a part without a type".to_owned()),
     });
     Ok(texts.collect::<Result<Vec<_>, _>>()?.join("\n"))
+}
+
+/// Clients send reasoning under three names, and templates read two.
+fn alias_reasoning(fields: &mut Map<String, Value>) {
+    let names = ["reasoning_content", "thinking", "reasoning"];
+    let Some(reasoning) = names.iter().find_map(|name| fields.get(*name)).cloned() else { return };
+    let thinking = fields.get("thinking").unwrap_or(&reasoning).clone();
+    fields.shift_insert(0, "thinking".to_owned(), thinking);
+    fields.insert("reasoning_content".to_owned(), reasoning);
 }
 
 /// The API carries arguments as JSON in a string; templates expect the object.

@@ -1,0 +1,6 @@
+mod chat;
+mod folder;
+mod gguf;
+mod stream;
+mod support;
+mod templates;
