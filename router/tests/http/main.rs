@@ -1,0 +1,7 @@
+//! The router over real HTTP, in front of scripted workers.
+
+mod bad_input;
+mod cluster;
+mod dialects;
+mod fake_worker;
+mod harness;
