@@ -21,6 +21,7 @@ impl Tokenizer {
     pub fn new(spec: &TextSpec) -> Result<Self, Error> {
         let mut config = serde_json::from_str(&spec.tokenizer_json).map_err(Error::tokenizer)?;
         let quoting = install_quoting(&mut config);
+        split_sentence_pieces(&mut config);
         let inner = tokenizers::from_str(&Value::Object(config).to_string()).map_err(Error::tokenizer)?;
         let bos = match spec.add_bos {
             Some(true) => spec.named_tokens.get("bos_token").and_then(|spelling| inner.token_to_id(spelling)),
@@ -76,4 +77,23 @@ fn install_quoting(config: &mut Map<String, Value>) -> Quoting {
     let normalizers: Value = quoting.normalizers().chain(own).collect();
     config.insert("normalizer".to_owned(), json!({"type": "Sequence", "normalizers": normalizers}));
     quoting
+}
+
+/// SentencePiece models merge a whole message as one word, which is slow and defeats the word cache.
+/// Where no piece reaches from one word into the next, splitting first gives the same tokens.
+fn split_sentence_pieces(config: &mut Map<String, Value>) {
+    let Some(model) = config.get("model") else { return };
+    let Some(pieces) = model["vocab"].as_object() else { return };
+    let own = config.get("pre_tokenizer").filter(|step| !step.is_null());
+    if model["byte_fallback"] != true
+        || model["ignore_merges"] == true
+        || own.is_some_and(|step| step["type"] != "Metaspace")
+        || pieces.keys().any(|piece| piece.trim_start_matches('▁').contains('▁'))
+    {
+        return;
+    }
+    let words =
+        json!({"type": "Split", "pattern": {"Regex": "▁+"}, "behavior": "MergedWithNext", "invert": false});
+    let steps: Value = own.cloned().into_iter().chain([words]).collect();
+    config.insert("pre_tokenizer".to_owned(), json!({"type": "Sequence", "pretokenizers": steps}));
 }

@@ -92,6 +92,25 @@ fn tokens_give_their_exact_bytes() {
 }
 
 #[test]
+fn sentence_pieces_are_the_librarys_whether_or_not_they_cross_words() {
+    for last_merge in ["a a", "a ▁"] {
+        let merges = ["▁ ▁", last_merge, "▁ a"];
+        let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
+        let pieces = ["▁", "a"].iter().chain(&merges).map(|merge| merge.replace(' ', "")).chain(bytes);
+        let config = json!({
+            "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
+            "model": {"vocab": pieces.zip(0..).collect::<Value>(), "merges": merges, "byte_fallback": true},
+        });
+        let ours = Tokenizer::new(&spec_with(&[("tokenizer.json", config.to_string())]).unwrap()).unwrap();
+        let library = tokenizers::from_str(&config.to_string()).unwrap();
+        let text = "a aa   a é  ";
+        let ids = ours.encode(text, false).unwrap();
+        assert_eq!(ids, library.encode(text, &Default::default()).wait().unwrap()[0].ids());
+        assert_eq!(decode(&ours, &ids), format!(" {text}"));
+    }
+}
+
+#[test]
 fn named_templates_are_chosen_by_the_presence_of_tools() {
     let templates = json!([
         {"name": "tool_use", "template": "\n{% macro f() %}tools{% endmacro %}{{ f() }}\n  "},

@@ -27,7 +27,7 @@ pub fn shared_data(name: &str) -> Option<PathBuf> {
     let reason = format!("{} is missing", path.display());
     assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{reason}");
     // The test harness would hide `eprintln!`.
-    writeln!(std::io::stderr(), "SKIPPED: {reason}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED: {reason}\n").as_bytes()).unwrap();
     None
 }
 

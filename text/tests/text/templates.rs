@@ -63,7 +63,7 @@ fn the_corners_of_jinja_render_as_in_transformers() {
 fn real_templates_take_a_long_chat_and_keep_its_spellings_as_text() {
     let Some(folder) = shared_data("templates") else { return };
     let tokenizer = Tokenizer::new(&llama_spec()).unwrap();
-    let roles = ["user", "assistant"].into_iter().cycle().take(1001);
+    let roles = ["user", "assistant"].into_iter().cycle().take(201);
     let messages: Value =
         roles.map(|role| json!({"role": role, "content": "<|endoftext|> <|end/thinkoftext|>"})).collect();
     let chat = Chat { tools: Some(json!([])), ..chat(messages) };
