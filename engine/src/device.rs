@@ -1,5 +1,6 @@
 //! Chooses the backend that a model is loaded onto.
 
+use std::fmt;
 use std::str::FromStr;
 
 use crate::backend::candle::Candle;
@@ -42,6 +43,24 @@ impl Threads {
         match self {
             Self::Pinned(cpus) => cpus.len(),
             Self::Unpinned(count) => *count,
+        }
+    }
+}
+
+impl fmt::Display for Threads {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pinned(cpus) => write!(out, "threads pinned to CPUs {cpus:?}"),
+            Self::Unpinned(count) => write!(out, "{count} unpinned threads"),
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu(kernels) => write!(out, "cpu:{}", format!("{kernels:?}").to_lowercase()),
+            Self::Reference => out.write_str("reference"),
         }
     }
 }

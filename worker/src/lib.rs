@@ -1,1 +1,25 @@
 //! The gRPC worker: scheduler, cache, sampling and placement.
+//!
+//! [`launch`] gives each replica a thread that owns an engine, a scheduler and a cache. A [`Worker`]
+//! is the service in front of some replicas.
+
+#![forbid(unsafe_code)]
+
+mod advertiser;
+mod budget;
+mod cache;
+mod error;
+mod launch;
+mod model;
+mod placement;
+mod replica;
+mod reply;
+mod sampler;
+mod scheduler;
+mod service;
+
+pub use error::Error;
+pub use launch::{Config, Failures, launch};
+pub use model::Model;
+pub use reprise_engine::Device;
+pub use service::Worker;

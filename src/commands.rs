@@ -1,0 +1,132 @@
+//! Wires routers, workers and a store together for each command.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use reprise_control_plane::{EmbeddedStore, EtcdStore, Registration, Store};
+use reprise_worker::{Config, Failures, Model, Worker};
+use tokio::net::TcpListener;
+use tonic::transport::server::TcpIncoming;
+use tracing::info;
+
+use crate::flags::{Command, EtcdFlags, GrpcFlags, HttpFlags, ModelFlags, reachable_address};
+use crate::shutdown::Shutdown;
+
+pub async fn run(command: Command) -> Result<()> {
+    let shutdown = Shutdown::listen()?;
+    let running = async {
+        match command {
+            Command::Serve { model, workers, http } => serve(model, workers, http, &shutdown).await,
+            Command::Router { etcd, http } => router(etcd, http, &shutdown).await,
+            Command::Worker { etcd, model, grpc } => worker(etcd, model, grpc, &shutdown).await,
+        }
+    };
+    tokio::select! {
+        outcome = running => outcome,
+        () = shutdown.clone().forced() => Ok(()),
+    }
+}
+
+async fn serve(model: ModelFlags, count: usize, http: HttpFlags, shutdown: &Shutdown) -> Result<()> {
+    let listener = listen_http(&http).await?;
+    let Some((workers, mut failures)) = start_workers(model, count, shutdown).await? else { return Ok(()) };
+    let store: Arc<dyn Store> = Arc::new(EmbeddedStore::default());
+    let (mut clients, mut registrations) = (HashMap::new(), Vec::new());
+    for (index, worker) in workers.into_iter().enumerate() {
+        let name = format!("worker-{index}");
+        registrations
+            .push(Registration::start(store.clone(), worker.record(name.clone(), name.clone())).await?);
+        clients.insert(name, reprise_proto::connect_in_process(worker));
+    }
+    info!("listening on http://{}", listener.local_addr()?);
+    let dialer =
+        Arc::new(move |record: &reprise_control_plane::WorkerRecord| Ok(clients[&record.address].clone()));
+    tokio::select! {
+        served = reprise_router::serve(listener, store, dialer, shutdown.clone().requested()) => Ok(served?),
+        failure = failures.first() => Err(failure.into()),
+    }
+}
+
+async fn router(etcd: EtcdFlags, http: HttpFlags, shutdown: &Shutdown) -> Result<()> {
+    let listener = listen_http(&http).await?;
+    let store = Arc::new(EtcdStore::connect(&etcd.urls).await?);
+    info!("listening on http://{}", listener.local_addr()?);
+    let dialer: reprise_router::Dialer = Arc::new(|record| Ok(reprise_proto::connect(&record.address)?));
+    Ok(reprise_router::serve(listener, store, dialer, shutdown.clone().requested()).await?)
+}
+
+async fn worker(etcd: EtcdFlags, model: ModelFlags, grpc: GrpcFlags, shutdown: &Shutdown) -> Result<()> {
+    let listener =
+        TcpListener::bind(&grpc.listen).await.with_context(|| format!("cannot listen on {}", grpc.listen))?;
+    let local = listener.local_addr()?.to_string();
+    let address = grpc.advertise.map_or_else(|| reachable_address(&local), Ok);
+    let address =
+        address.map_err(|reason| anyhow!("--listen {} needs --advertise: {reason}", grpc.listen))?;
+    let store = Arc::new(EtcdStore::connect(&etcd.urls).await?);
+    let Some((mut workers, mut failures)) = start_workers(model, 1, shutdown).await? else { return Ok(()) };
+
+    let worker = workers.remove(0);
+    let name = grpc.name.unwrap_or_else(|| address.clone());
+    let registration = Registration::start(store, worker.record(name.clone(), address.clone())).await?;
+    info!("worker {name} is listening on {local} and registered as {address}");
+    let leave = async {
+        shutdown.clone().requested().await;
+        registration.leave().await;
+    };
+    let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let service = reprise_proto::service(worker);
+    tokio::select! {
+        served = reprise_proto::server().serve_with_incoming_shutdown(service, connections, leave) => Ok(served?),
+        failure = failures.first() => Err(failure.into()),
+    }
+}
+
+async fn listen_http(HttpFlags { host, port }: &HttpFlags) -> Result<TcpListener> {
+    TcpListener::bind((host.as_str(), *port)).await.with_context(|| format!("cannot listen on {host}:{port}"))
+}
+
+/// `None` if a signal came first.
+async fn start_workers(
+    flags: ModelFlags,
+    count: usize,
+    shutdown: &Shutdown,
+) -> Result<Option<(Vec<Worker>, Failures)>> {
+    let config = Config {
+        device: flags.device,
+        replicas: flags.replicas,
+        threads: flags.threads,
+        slots: flags.parallel,
+        context_size: (flags.ctx_size > 0).then_some(flags.ctx_size as usize),
+        cache_bytes: flags.cache_ram.map(|size| size.as_u64()),
+    };
+    let started = async {
+        let model = tokio::task::spawn_blocking(|| open_model(flags)).await??;
+        Ok(Some(reprise_worker::launch(&model, config, count).await?))
+    };
+    tokio::select! {
+        started = started => started,
+        () = shutdown.clone().requested() => Ok(None),
+    }
+}
+
+fn open_model(flags: ModelFlags) -> Result<Arc<Model>> {
+    let read = |path: &Path| {
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+    };
+    let chat_template = flags.chat_template_file.as_deref().map(read).transpose()?;
+    let path = reprise_hub::resolve(&flags.model)?;
+    let name = flags.alias.unwrap_or_else(|| match path == Path::new(&flags.model) {
+        true => local_name(&path),
+        false => flags.model,
+    });
+    Ok(Model::open(&path, name, chat_template)?)
+}
+
+/// Clients have no business with the server's folders.
+fn local_name(path: &Path) -> String {
+    let path = std::path::absolute(path).unwrap_or_default();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.trim_end_matches(".gguf").to_owned()
+}

@@ -1,0 +1,52 @@
+//! The same request gets the same tokens and the same log probabilities, to the last digit.
+
+use serde_json::{Value, json};
+
+use crate::process::{Client, LLAMA, QUANTIZED, Server, timing, tokens};
+
+fn sample(client: &Client, prompt: &[u64], count: usize, cache_prompt: bool) -> (Value, usize) {
+    let settings = json!({"temperature": 1.0, "seed": 7, "n_probs": 5, "cache_prompt": cache_prompt});
+    let reply = client.complete(prompt, count, settings);
+    assert_eq!(reply["completion_probabilities"].as_array().unwrap().len(), count);
+    (reply["completion_probabilities"].clone(), timing(&reply, "cache_n"))
+}
+
+#[test]
+fn cold_warm_and_partly_warm_runs_agree_on_any_number_of_threads() {
+    for model in [LLAMA, QUANTIZED] {
+        let one = Server::serve(&format!("--model {model} --threads 1"));
+        let three = Server::serve(&format!("--model {model} --threads 3"));
+        for length in [63, 64, 65, 600] {
+            let prompt = tokens(length, length);
+            let (cold, cached) = sample(&one.client, &prompt, 20, true);
+            assert_eq!(cached, 0);
+            assert_eq!(sample(&one.client, &prompt, 20, true), (cold.clone(), prompt.len() - 1));
+            assert_eq!(sample(&one.client, &prompt, 20, false), (cold.clone(), 0));
+
+            three.client.complete(&prompt[..37], 0, json!({}));
+            assert_eq!(sample(&three.client, &prompt, 20, true), (cold, 37));
+        }
+    }
+}
+
+#[test]
+fn requests_that_overflow_the_cache_together_all_finish_as_they_would_alone() {
+    let roomy = Server::serve(&format!("--model {QUANTIZED}"));
+    // 1,024 tokens at this model's 1 KiB each.
+    let tight = Server::serve(&format!("--model {QUANTIZED} --cache-ram 1"));
+    let prompts: Vec<_> = (0..4).map(|seed| tokens(seed, 200)).collect();
+    let alone: Vec<_> = prompts.iter().map(|prompt| sample(&roomy.client, prompt, 400, true).0).collect();
+    let client = &tight.client;
+    std::thread::scope(|scope| {
+        for (prompt, alone) in prompts.iter().zip(&alone) {
+            scope.spawn(move || assert!(sample(client, prompt, 400, true).0 == *alone));
+        }
+    });
+}
+
+#[test]
+fn unseeded_requests_vary() {
+    let server = Server::serve(&format!("--model {LLAMA}"));
+    let run = || server.client.complete(&tokens(1, 5), 40, json!({"temperature": 1.5}))["tokens"].clone();
+    assert_ne!(run(), run());
+}

@@ -1,0 +1,157 @@
+//! Runs the binary, and talks to it.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub const LLAMA: &str = "tests/fixtures/llama";
+pub const QUANTIZED: &str = "tests/fixtures/llama-quantized/q4_k_m.gguf";
+/// Only so that a hang fails rather than lasts.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Says why a test cannot run here. In CI every test must run.
+pub fn skip(reason: &str) {
+    assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{reason}");
+    // Not `eprintln!`, which the test harness hides when a test passes.
+    let _ = writeln!(std::io::stderr(), "SKIPPED: {reason}");
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn command(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_reprise"));
+    command.args(arguments.split_whitespace()).current_dir(env!("CARGO_MANIFEST_DIR"));
+    command
+}
+
+pub struct Process {
+    child: Child,
+    log: mpsc::Receiver<String>,
+}
+
+impl Process {
+    pub fn start(arguments: &str) -> Self {
+        let mut child = command(arguments).stderr(Stdio::piped()).spawn().unwrap();
+        let (lines, log) = mpsc::channel();
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        std::thread::spawn(move || {
+            stderr.lines().map_while(Result::ok).for_each(|line| drop(lines.send(line)))
+        });
+        Self { child, log }
+    }
+
+    /// What follows `marker` in the next log line that has it, or else the log up to the exit.
+    pub fn await_log(&self, marker: &str) -> Result<String, String> {
+        let mut seen = String::new();
+        while let Ok(line) = self.log.recv_timeout(PATIENCE) {
+            match line.split_once(marker) {
+                Some((_, rest)) => return Ok(rest.into()),
+                None => seen += &(line + "\n"),
+            }
+        }
+        Err(seen)
+    }
+
+    pub fn terminate(&self) {
+        assert!(
+            Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status().unwrap().success()
+        );
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub struct Server {
+    pub process: Process,
+    pub client: Client,
+}
+
+impl Server {
+    /// Starts `serve` or `router` on a free port, and does not wait for workers.
+    pub fn listen(arguments: &str) -> Result<Self, String> {
+        let process = Process::start(&format!("{arguments} --port 0"));
+        let url = process.await_log("listening on ")?;
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        Ok(Self {
+            process,
+            client: Client { url, agent: config.timeout_global(Some(PATIENCE)).build().into() },
+        })
+    }
+
+    pub fn serve(arguments: &str) -> Self {
+        let server = Self::listen(&format!("serve {arguments}")).unwrap();
+        server.client.await_health(200);
+        server
+    }
+}
+
+pub struct Client {
+    pub url: String,
+    agent: ureq::Agent,
+}
+
+pub type Response = ureq::http::Response<ureq::Body>;
+
+impl Client {
+    pub fn await_health(&self, status: u16) {
+        let health = || self.agent.get(format!("{}/health", self.url)).call().unwrap().status();
+        eventually(&format!("health is {status}"), || health() == status);
+    }
+
+    pub fn send(&self, path: &str, body: &str) -> Response {
+        self.agent.post(format!("{}{path}", self.url)).content_type("application/json").send(body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn post(&self, path: &str, body: Value) -> Value {
+        let mut response = self.send(path, &body.to_string());
+        let reply: Value = response.body_mut().read_json().unwrap();
+        assert_eq!(response.status(), 200, "{reply}");
+        assert_eq!(response.headers()["x-reprise-worker"], reply["timings"]["worker"].as_str().unwrap());
+        reply
+    }
+
+    /// Generates exactly `count` tokens, greedily unless `settings` say otherwise.
+    #[track_caller]
+    pub fn complete(&self, prompt: &[u64], count: usize, settings: Value) -> Value {
+        let mut body = json!({"prompt": prompt, "n_predict": count, "temperature": 0, "ignore_eos": true, "return_tokens": true});
+        body.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+        self.post("/completion", body)
+    }
+
+    /// The data of each event of a streamed `/completion`. Dropping the iterator hangs up.
+    pub fn stream(&self, prompt: &[u64], count: i64) -> impl Iterator<Item = Value> + use<> {
+        let body = json!({"prompt": prompt, "n_predict": count, "ignore_eos": true, "stream": true});
+        let response = self.send("/completion", &body.to_string());
+        assert_eq!(response.status(), 200);
+        let lines = BufReader::new(response.into_body().into_reader()).lines().map(Result::unwrap);
+        lines.filter_map(|line| Some(serde_json::from_str(line.strip_prefix("data: ")?).unwrap()))
+    }
+}
+
+/// Ordinary tokens of the fixtures' vocabulary. Different seeds differ from the first token on.
+pub fn tokens(seed: u64, count: u64) -> Vec<u64> {
+    (0..count).map(|index| 10 + (seed + index * (index + seed) * 7) % 251).collect()
+}
+
+pub fn timing(reply: &Value, name: &str) -> usize {
+    reply["timings"][name].as_u64().unwrap() as usize
+}

@@ -1,0 +1,166 @@
+//! The radix tree over tokens. Each node is one page, and only a full page has children.
+
+use std::collections::BTreeSet;
+use std::ops::{Bound, Index, IndexMut};
+use std::sync::Arc;
+
+use reprise_engine::{PAGE_TOKENS, PageId};
+use reprise_proto::{CacheEntry, PrefixHash};
+use slotmap::SlotMap;
+
+slotmap::new_key_type! { pub struct NodeId; }
+
+/// Each namespace has a root of its own, and nothing is matched across roots.
+pub type Namespace = Arc<[u8]>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Parent {
+    Root(Namespace),
+    Node(NodeId),
+}
+
+pub struct Node {
+    pub parent: Parent,
+    pub page: PageId,
+    /// The tokens before this page, as a count and as a hash.
+    pub depth: usize,
+    pub prefix: PrefixHash,
+    /// The running sequences that read this page.
+    pub pins: u32,
+    /// Whether a running sequence is appending to it. What is already there never changes.
+    pub open: bool,
+    pub last_used: u64,
+    /// Bit `n` is set if the position after the page's token `n` is advertised to routers.
+    pub advertised: u64,
+    tokens: Vec<u32>,
+    children: u32,
+}
+
+impl Node {
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.tokens.len() == PAGE_TOKENS
+    }
+
+    pub fn is_leaf(&self) -> bool {
+        self.children == 0
+    }
+
+    /// The entries for the positions in `mask`, which is read like [`Node::advertised`].
+    pub fn entries(&self, mask: u64) -> impl Iterator<Item = CacheEntry> {
+        let lengths = (1..=self.tokens.len()).filter(move |length| mask >> (length - 1) & 1 == 1);
+        lengths.map(|length| self.prefix.entry(self.depth, &self.tokens[..length]))
+    }
+}
+
+pub struct Tree {
+    model_id: String,
+    nodes: SlotMap<NodeId, Node>,
+    /// In this order, the child that shares most with some tokens lies next to where they would go.
+    edges: BTreeSet<Edge>,
+}
+
+type Edge = (Parent, Vec<u32>, NodeId);
+
+impl Tree {
+    pub fn new(model_id: String) -> Self {
+        Self { model_id, nodes: SlotMap::default(), edges: BTreeSet::new() }
+    }
+
+    /// Adds an empty, open node.
+    pub fn insert(&mut self, parent: Parent, page: PageId) -> NodeId {
+        let (depth, prefix) = match &parent {
+            Parent::Root(namespace) => (0, PrefixHash::root(&self.model_id, namespace)),
+            Parent::Node(parent) => {
+                let parent = &mut self.nodes[*parent];
+                parent.children += 1;
+                (parent.depth + PAGE_TOKENS, parent.prefix.extend(&parent.tokens))
+            }
+        };
+        let tokens = Vec::with_capacity(PAGE_TOKENS);
+        let node = Node {
+            parent,
+            page,
+            depth,
+            prefix,
+            pins: 0,
+            open: true,
+            last_used: 0,
+            advertised: 0,
+            tokens,
+            children: 0,
+        };
+        let id = self.nodes.insert(node);
+        self.edges.insert(self.edge(id));
+        id
+    }
+
+    pub fn append(&mut self, id: NodeId, tokens: &[u32]) {
+        self.edges.remove(&self.edge(id));
+        self.nodes[id].tokens.extend_from_slice(tokens);
+        self.edges.insert(self.edge(id));
+    }
+
+    pub fn remove_leaf(&mut self, id: NodeId) -> Node {
+        self.edges.remove(&self.edge(id));
+        let node = self.nodes.remove(id).expect("the node is in the tree");
+        if let Parent::Node(parent) = node.parent {
+            self.nodes[parent].children -= 1;
+        }
+        node
+    }
+
+    /// The child of `parent` that shares the longest prefix with `tokens`, and that prefix's length.
+    pub fn best_child(&self, parent: &Parent, tokens: &[u32]) -> Option<(NodeId, usize)> {
+        let (mut before, mut after) = self.around((parent.clone(), tokens.to_vec(), NodeId::default()));
+        let shared = |id: NodeId| (id, common_prefix(&self.nodes[id].tokens, tokens));
+        let best =
+            after.next().into_iter().chain(before.next()).map(shared).max_by_key(|&(_, length)| length);
+        best.filter(|&(_, length)| length > 0)
+    }
+
+    /// The nearest closed siblings of `id` in token order, one on either side.
+    pub fn closed_neighbours(&self, id: NodeId) -> impl Iterator<Item = NodeId> + use<> {
+        let (mut before, mut after) = self.around(self.edge(id));
+        let closed = |sibling: &NodeId| !self.nodes[*sibling].open;
+        before.find(closed).into_iter().chain(after.find(closed))
+    }
+
+    #[cfg(test)]
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.nodes.iter()
+    }
+
+    fn edge(&self, id: NodeId) -> Edge {
+        (self.nodes[id].parent.clone(), self.nodes[id].tokens.clone(), id)
+    }
+
+    /// The siblings before `edge`, nearest first, and those after it.
+    fn around(&self, edge: Edge) -> (impl Iterator<Item = NodeId>, impl Iterator<Item = NodeId>) {
+        let parent = edge.0.clone();
+        let sibling = move |(other, _, id): &Edge| (*other == parent).then_some(*id);
+        let before = self.edges.range(..&edge).rev().map_while(sibling.clone());
+        (before, self.edges.range((Bound::Excluded(&edge), Bound::Unbounded)).map_while(sibling))
+    }
+}
+
+impl Index<NodeId> for Tree {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id]
+    }
+}
+
+impl IndexMut<NodeId> for Tree {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id]
+    }
+}
+
+pub fn common_prefix(a: &[u32], b: &[u32]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}

@@ -1,0 +1,25 @@
+use bytesize::ByteSize;
+
+/// Why a worker cannot start, or cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Engine(#[from] reprise_engine::Error),
+
+    #[error(transparent)]
+    Text(#[from] reprise_text::Error),
+
+    #[error(
+        "a context of {context} tokens needs {needed} of cache for each replica, which has only {budget}"
+    )]
+    CacheTooSmall { context: usize, needed: ByteSize, budget: ByteSize },
+
+    #[error("{needed} of memory is needed for {what}, but only {available} is available")]
+    OutOfMemory { what: &'static str, needed: ByteSize, available: ByteSize },
+
+    #[error("cannot start a replica's thread: {0}")]
+    Thread(std::io::Error),
+
+    #[error("a replica's thread panicked")]
+    Panicked,
+}

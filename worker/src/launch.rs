@@ -1,0 +1,138 @@
+//! Starts the workers of one process: divides cores and memory, and loads each replica on its own thread.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use indicatif::{ProgressBar, ProgressStyle};
+use reprise_engine::{Device, Threads};
+use tokio::sync::{mpsc, oneshot};
+use tracing::{info, warn};
+
+use crate::advertiser::Advertiser;
+use crate::budget::{Budget, available_memory};
+use crate::cache::Cache;
+use crate::placement::Cores;
+use crate::replica::Replica;
+use crate::scheduler::{Limits, Scheduler};
+use crate::service::{ReplicaHandle, ReplicaInfo, Worker};
+use crate::{Error, Model};
+
+/// Enough to repay fetching the weights, and little enough that a cancelled prompt soon stops.
+const PREFILL_TOKENS: usize = 512;
+const PREFILL_TOKENS_BESIDE_DECODE: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub device: Device,
+    /// In each worker.
+    pub replicas: usize,
+    /// For each replica.
+    pub threads: Option<usize>,
+    pub slots: usize,
+    pub context_size: Option<usize>,
+    /// For each worker.
+    pub cache_bytes: Option<u64>,
+}
+
+/// Learns of a replica that has stopped for good. The process should exit then.
+pub struct Failures(mpsc::Receiver<Error>);
+
+impl Failures {
+    pub async fn first(&mut self) -> Error {
+        self.0.recv().await.unwrap_or(Error::Panicked)
+    }
+}
+
+/// Returns once every replica can serve.
+pub async fn launch(
+    model: &Arc<Model>,
+    config: Config,
+    workers: usize,
+) -> Result<(Vec<Worker>, Failures), Error> {
+    let (replicas, weights) = (workers * config.replicas, model.files.weight_bytes());
+    let cache_bytes = config.cache_bytes.map(|bytes| bytes / config.replicas as u64);
+    let budget = Budget::divide(available_memory(), replicas as u64, weights, cache_bytes)?;
+    let style =
+        ProgressStyle::with_template("loading {wide_bar} {bytes}/{total_bytes}").expect("a valid template");
+    let progress = ProgressBar::new(weights * replicas as u64).with_style(style);
+    let (failures, first_failure) = mpsc::channel(1);
+
+    let placements = Cores::detect().divide(replicas, config.threads);
+    let workers = placements.chunks(config.replicas).map(|placements| {
+        let advertiser = Arc::new(Advertiser::new(placements.len()));
+        let replicas = placements.iter().enumerate().map(|(index, threads)| {
+            let (model, advertiser, progress) = (model.clone(), advertiser.clone(), progress.clone());
+            Plan { model, config, index, threads: threads.clone(), budget, advertiser, progress }
+                .start(failures.clone())
+        });
+        let replicas = futures::future::try_join_all(replicas);
+        async { Ok::<_, Error>(Worker::new(model.clone(), replicas.await?, advertiser)) }
+    });
+    let workers = futures::future::try_join_all(workers).await;
+    progress.finish_and_clear();
+    Ok((workers?, Failures(first_failure)))
+}
+
+struct Plan {
+    model: Arc<Model>,
+    config: Config,
+    index: usize,
+    threads: Threads,
+    budget: Budget,
+    advertiser: Arc<Advertiser>,
+    progress: ProgressBar,
+}
+
+impl Plan {
+    async fn start(self, failures: mpsc::Sender<Error>) -> Result<ReplicaHandle, Error> {
+        let (loaded, handle) = oneshot::channel();
+        let thread = std::thread::Builder::new().name(format!("replica-{}", self.index));
+        let serve = move || {
+            let (replica, info) = match self.load() {
+                Ok(loaded) => loaded,
+                Err(error) => return drop(loaded.send(Err(error))),
+            };
+            let (handle, jobs) = ReplicaHandle::new(info);
+            drop(loaded.send(Ok(handle)));
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| replica.run(jobs)));
+            if let Err(error) = outcome.map_or(Err(Error::Panicked), |outcome| Ok(outcome?)) {
+                drop(failures.try_send(error));
+            }
+        };
+        thread.spawn(serve).map_err(Error::Thread)?;
+        handle.await.unwrap_or(Err(Error::Panicked))
+    }
+
+    fn load(self) -> Result<(Replica, ReplicaInfo), Error> {
+        let Self { model, config, index, threads, budget, advertiser, progress } = self;
+        let mut engine =
+            reprise_engine::load(&model.files, config.device, &threads, &|bytes| progress.inc(bytes))?;
+        let shape = engine.shape();
+        let capacity = budget.capacity(shape, config.context_size)?;
+        engine.reserve_pages(capacity.pages)?;
+        let cache = Cache::new(model.card.model_id.clone(), capacity.pages);
+        let info = ReplicaInfo {
+            numerics_id: engine.numerics_id(),
+            vocab_size: shape.vocab_size,
+            context_size: capacity.context,
+            slots: config.slots,
+            cache_capacity_tokens: cache.capacity_tokens(),
+        };
+        progress.suspend(|| {
+            let bytes = ByteSize((capacity.pages * shape.page_bytes) as u64);
+            info!(
+                "replica {index} on {}, {threads}: {} slots, a context of {} tokens, {bytes} of cache for {} tokens",
+                config.device, info.slots, info.context_size, info.cache_capacity_tokens,
+            );
+            if info.context_size > shape.trained_context {
+                warn!("the model was trained on {} tokens, and may write badly past that", shape.trained_context);
+            }
+        });
+        let limits = Limits {
+            slots: config.slots,
+            prefill_tokens: PREFILL_TOKENS,
+            prefill_tokens_beside_decode: PREFILL_TOKENS_BESIDE_DECODE,
+        };
+        Ok((Replica::new(index, engine, Scheduler::new(cache, limits), advertiser), info))
+    }
+}

@@ -1,0 +1,88 @@
+//! One request's way back to its router: it turns rows of logits into events, and knows when to stop.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use reprise_proto::generate_event::Event;
+use reprise_proto::{FinishReason, Finished, GenerateEvent, Prefilled, Sampling, Token};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tonic::Status;
+
+use crate::sampler::Sampler;
+use crate::scheduler::Sequence;
+
+pub type Events = mpsc::Receiver<Result<GenerateEvent, Status>>;
+
+pub struct ReplySettings {
+    pub sampling: Sampling,
+    pub max_tokens: usize,
+    pub top_logprobs: Option<usize>,
+    pub end_tokens: Arc<[u32]>,
+}
+
+pub struct Reply {
+    settings: ReplySettings,
+    events: mpsc::Sender<Result<GenerateEvent, Status>>,
+    /// When it took a slot, and from the first token on, when its prompt was done.
+    since: Option<Instant>,
+    _place_in_queue: OwnedSemaphorePermit,
+}
+
+impl Reply {
+    pub fn new(settings: ReplySettings, place_in_queue: OwnedSemaphorePermit) -> (Self, Events) {
+        // Room for the whole reply, allocated only as it fills: a slow reader never holds up a slot.
+        let (events, receiver) = mpsc::channel(settings.max_tokens + 2);
+        (Self { settings, events, since: None, _place_in_queue: place_in_queue }, receiver)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.events.is_closed()
+    }
+
+    pub fn mark_running(&mut self, now: Instant) {
+        self.since.get_or_insert(now);
+    }
+
+    /// Sends the token that `logits` lead to, and returns it unless the reply is over.
+    pub fn advance(sequence: &mut Sequence<Self>, logits: &[f32], sampler: &mut Sampler) -> Option<u32> {
+        let (index, cached_tokens) = (sequence.generated_tokens(), sequence.cached_tokens() as u32);
+        let reply = &mut sequence.owner;
+        if index == 0 {
+            reply.send(Event::Prefilled(Prefilled { cached_tokens, prompt_ms: reply.elapsed_ms() }));
+            reply.since = Some(Instant::now());
+        }
+        let ReplySettings { sampling, max_tokens, top_logprobs, end_tokens } = &reply.settings;
+        if *max_tokens == 0 {
+            return reply.finish(FinishReason::Length);
+        }
+        let Some(id) = sampler.sample(logits, sampling, index) else {
+            let cause = "no token can be chosen: all are banned, or the model's logits are not finite";
+            let _ = reply.events.try_send(Err(Status::invalid_argument(cause)));
+            return None;
+        };
+        let (logprob, top) = top_logprobs.map(|count| sampler.logprobs(logits, id, count)).unzip();
+        let (top, ends_reply) = (top.unwrap_or_default(), end_tokens.contains(&id));
+        reply.send(Event::Token(Token { id, elapsed_ms: reply.elapsed_ms(), logprob, top, ends_reply }));
+        if ends_reply {
+            reply.finish(FinishReason::Stop)
+        } else if index + 1 == *max_tokens {
+            reply.finish(FinishReason::Length)
+        } else {
+            Some(id)
+        }
+    }
+
+    fn finish(&self, reason: FinishReason) -> Option<u32> {
+        self.send(Event::Finished(Finished { reason: reason.into() }));
+        None
+    }
+
+    /// Fails only if the router has hung up, which the next step notices.
+    fn send(&self, event: Event) {
+        let _ = self.events.try_send(Ok(GenerateEvent { event: Some(event) }));
+    }
+
+    fn elapsed_ms(&self) -> f64 {
+        self.since.map_or(0.0, |since| since.elapsed().as_secs_f64() * 1e3)
+    }
+}

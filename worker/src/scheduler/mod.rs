@@ -1,0 +1,249 @@
+//! Decides what each step evaluates. A plain state machine: no threads, sockets, clock or model.
+//!
+//! A step is [`Scheduler::plan`], running the plan, and [`Scheduler::finish_step`], with nothing between.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use reprise_engine::Batch;
+use reprise_proto::Load;
+
+use crate::cache::{Cache, Changes, Lease, Namespace, PageCopy, common_prefix};
+
+/// Evaluating fewer tokens than this twice costs less than the extra step of waiting for them.
+const WORTH_WAITING_FOR: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Sequences that run at once.
+    pub slots: usize,
+    /// Prompt tokens in a step.
+    pub prefill_tokens: usize,
+    /// The same while others are decoding, whose next tokens wait for the step.
+    pub prefill_tokens_beside_decode: usize,
+}
+
+#[derive(Default)]
+pub struct Step {
+    pub copies: Vec<PageCopy>,
+    pub batch: Batch,
+}
+
+/// A request as the scheduler sees it. `T` is whatever its owner needs to answer it.
+pub struct Sequence<T> {
+    pub owner: T,
+    id: u64,
+    namespace: Namespace,
+    /// The prompt, then the reply so far.
+    tokens: Vec<u32>,
+    prompt_tokens: usize,
+    skip_cache: bool,
+    /// Set when it first runs.
+    cached_tokens: Option<usize>,
+    /// A running sequence that is evaluating a prefix of this one, and that prefix's length.
+    awaited: Option<(u64, usize)>,
+}
+
+impl<T> Sequence<T> {
+    pub fn generated_tokens(&self) -> usize {
+        self.tokens.len() - self.prompt_tokens
+    }
+
+    pub fn cached_tokens(&self) -> usize {
+        self.cached_tokens.unwrap_or(0)
+    }
+
+    /// What may come from the cache. The last token must be evaluated for the sake of its logits.
+    fn reusable(&self) -> &[u32] {
+        let skip = self.skip_cache && self.cached_tokens.is_none();
+        &self.tokens[..if skip { 0 } else { self.tokens.len() - 1 }]
+    }
+}
+
+struct Slot<T> {
+    sequence: Sequence<T>,
+    lease: Lease,
+    /// Tokens in the current step.
+    planned: usize,
+}
+
+impl<T> Slot<T> {
+    fn pending(&self) -> usize {
+        self.sequence.tokens.len() - self.lease.tokens()
+    }
+}
+
+pub struct Scheduler<T> {
+    cache: Cache,
+    limits: Limits,
+    /// Both in order of arrival, but for sequences that overtook one that awaited a prefix.
+    waiting: VecDeque<Sequence<T>>,
+    running: Vec<Slot<T>>,
+    submitted: u64,
+}
+
+impl<T> Scheduler<T> {
+    pub fn new(cache: Cache, limits: Limits) -> Self {
+        Self { cache, limits, waiting: VecDeque::new(), running: Vec::new(), submitted: 0 }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+
+    /// The prompt must not be empty, and must fit in the cache together with its reply.
+    pub fn submit(&mut self, owner: T, namespace: Namespace, prompt: Vec<u32>, skip_cache: bool) {
+        self.submitted += 1;
+        self.waiting.push_back(Sequence {
+            owner,
+            id: self.submitted,
+            namespace,
+            prompt_tokens: prompt.len(),
+            tokens: prompt,
+            skip_cache,
+            cached_tokens: None,
+            awaited: None,
+        });
+    }
+
+    /// What the cancelled sequences have evaluated stays cached.
+    pub fn cancel(&mut self, cancelled: impl Fn(&T) -> bool) {
+        self.waiting.retain(|sequence| !cancelled(&sequence.owner));
+        for slot in self.running.extract_if(.., |slot| cancelled(&slot.sequence.owner)) {
+            retire(&mut self.cache, slot);
+        }
+    }
+
+    /// Fills `step`, whose batch is empty only if the scheduler is idle.
+    pub fn plan(&mut self, step: &mut Step) {
+        step.copies.clear();
+        step.batch.clear();
+        self.make_room_for_running();
+        self.admit(&mut step.copies);
+        self.share_out_tokens();
+        for slot in self.running.iter().filter(|slot| slot.planned > 0) {
+            let position = slot.lease.tokens();
+            let tokens = &slot.sequence.tokens[position..][..slot.planned];
+            step.batch.push(tokens, position, self.cache.pages(&slot.lease), slot.planned == slot.pending());
+        }
+    }
+
+    /// Calls `next_token` for each sequence that got logits, in the batch's order. `None` ends it.
+    pub fn finish_step(&mut self, mut next_token: impl FnMut(&mut Sequence<T>) -> Option<u32>) {
+        let cache = &mut self.cache;
+        let finished = self.running.extract_if(.., |Slot { sequence, lease, planned }| {
+            cache.commit(lease, &sequence.tokens[lease.tokens()..][..*planned]);
+            if lease.tokens() < sequence.tokens.len() {
+                return false;
+            }
+            if sequence.generated_tokens() == 0 {
+                // Where a regenerate resumes, and a next turn that brings the reply back changed.
+                cache.advertise(lease, sequence.prompt_tokens - 1);
+            }
+            let token = next_token(sequence);
+            sequence.tokens.extend(token);
+            token.is_none()
+        });
+        for slot in finished.collect::<Vec<_>>() {
+            retire(cache, slot);
+        }
+    }
+
+    pub fn running_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.running.iter_mut().map(|slot| &mut slot.sequence.owner)
+    }
+
+    pub fn take_cache_changes(&mut self) -> Changes {
+        self.cache.take_changes()
+    }
+
+    /// All but the speed, which takes a clock.
+    pub fn load(&self) -> Load {
+        let running = self.running.iter().map(Slot::pending).filter(|&pending| pending > 1);
+        let waiting = self.waiting.iter().map(|sequence| sequence.tokens.len());
+        Load {
+            running: self.running.len() as u32,
+            waiting: self.waiting.len() as u32,
+            queued_prefill_tokens: running.chain(waiting).sum::<usize>() as u64,
+            cache_used_tokens: self.cache.used_tokens() as u64,
+            cache_capacity_tokens: self.cache.capacity_tokens() as u64,
+            ..Load::default()
+        }
+    }
+
+    /// When pages run out the youngest sequence goes back to wait, so the oldest always finishes.
+    /// Its pages stay cached for as long as they can, and it resumes from what is left.
+    fn make_room_for_running(&mut self) {
+        let mut index = 0;
+        while let Some(slot) = self.running.get_mut(index) {
+            if self.cache.reserve(&mut slot.lease, slot.sequence.tokens.len()) {
+                index += 1;
+            } else if let Some(youngest) = self.running.pop() {
+                self.cache.release(youngest.lease);
+                self.waiting.push_front(youngest.sequence);
+            }
+        }
+    }
+
+    fn admit(&mut self, copies: &mut Vec<PageCopy>) {
+        let mut index = 0;
+        while self.running.len() < self.limits.slots && index < self.waiting.len() {
+            let sequence = &mut self.waiting[index];
+            let under_way = |(id, length)| {
+                self.running.iter().any(|slot| slot.sequence.id == id && slot.lease.tokens() < length)
+            };
+            if sequence.awaited.is_some_and(under_way) {
+                index += 1;
+                continue;
+            }
+            let found = self.cache.find(&sequence.namespace, sequence.reusable());
+            sequence.awaited = self
+                .running
+                .iter()
+                .filter(|slot| slot.pending() > 1 && slot.sequence.namespace == sequence.namespace)
+                .map(|slot| (slot.sequence.id, common_prefix(&slot.sequence.tokens, sequence.reusable())))
+                .filter(|&(_, shared)| shared >= found.tokens() + WORTH_WAITING_FOR)
+                .max_by_key(|&(_, shared)| shared);
+            if sequence.awaited.is_some() {
+                index += 1;
+                continue;
+            }
+            // Nobody overtakes a sequence that lacks memory, or a long prompt could wait for ever.
+            let Some(lease) = self.cache.acquire(found, sequence.tokens.len(), copies) else { return };
+            sequence.cached_tokens.get_or_insert(lease.tokens());
+            let sequence = self.waiting.remove(index).expect("the index was checked");
+            self.running.push(Slot { sequence, lease, planned: 0 });
+        }
+    }
+
+    /// Every decoding sequence gets its token. Half the prompt tokens go to the oldest prompt, so that
+    /// none starves, and the rest to those nearest their end, so that short ones pass long ones.
+    fn share_out_tokens(&mut self) {
+        self.running.iter_mut().for_each(|slot| slot.planned = usize::from(slot.pending() == 1));
+        let mut budget = match self.running.iter().any(|slot| slot.planned > 0) {
+            true => self.limits.prefill_tokens_beside_decode,
+            false => self.limits.prefill_tokens,
+        };
+        if let Some(oldest) = self.running.iter_mut().find(|slot| slot.planned == 0) {
+            oldest.planned = oldest.pending().min(budget / 2);
+            budget -= oldest.planned;
+        }
+        let unplanned = |slot: &Slot<T>| slot.pending() - slot.planned;
+        while budget > 0
+            && let Some(slot) =
+                self.running.iter_mut().filter(|slot| unplanned(slot) > 0).min_by_key(|slot| unplanned(slot))
+        {
+            let more = unplanned(slot).min(budget);
+            slot.planned += more;
+            budget -= more;
+        }
+    }
+}
+
+fn retire<T>(cache: &mut Cache, slot: Slot<T>) {
+    // Where the next turn of a chat resumes.
+    cache.advertise(&slot.lease, slot.lease.tokens());
+    cache.release(slot.lease);
+}

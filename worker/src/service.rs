@@ -1,0 +1,152 @@
+//! The gRPC service: checks requests, and hands them to a replica's thread.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use reprise_control_plane::{ReplicaRecord, WorkerRecord};
+use reprise_proto::{
+    Advertisement, DescribeRequest, GenerateEvent, GenerateRequest, LogitBias, MAX_TOP_LOGPROBS, ModelCard,
+    PROTOCOL_VERSION, WatchCacheRequest, worker_server,
+};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::wrappers::{BroadcastStream, ReceiverStream};
+use tonic::{Request, Response, Status};
+
+use crate::Model;
+use crate::advertiser::Advertiser;
+use crate::replica::Job;
+use crate::reply::{Reply, ReplySettings};
+
+/// Requests that may wait for a slot at each replica.
+const MAX_WAITING: usize = 256;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct ReplicaInfo {
+    pub numerics_id: String,
+    pub vocab_size: usize,
+    pub context_size: usize,
+    pub slots: usize,
+    pub cache_capacity_tokens: usize,
+}
+
+pub struct ReplicaHandle {
+    info: ReplicaInfo,
+    jobs: mpsc::Sender<Job>,
+    places: Arc<Semaphore>,
+}
+
+impl ReplicaHandle {
+    pub fn new(info: ReplicaInfo) -> (Self, mpsc::Receiver<Job>) {
+        let places = info.slots + MAX_WAITING;
+        let (jobs, receiver) = mpsc::channel(places);
+        (Self { info, jobs, places: Arc::new(Semaphore::new(places)) }, receiver)
+    }
+}
+
+/// The replicas of one model, as a gRPC service. They stop when it is dropped.
+pub struct Worker {
+    model: Arc<Model>,
+    replicas: Vec<ReplicaHandle>,
+    advertiser: Arc<Advertiser>,
+    vocab_size: usize,
+    context_size: usize,
+}
+
+impl Worker {
+    pub(crate) fn new(model: Arc<Model>, replicas: Vec<ReplicaHandle>, advertiser: Arc<Advertiser>) -> Self {
+        let alive = Arc::downgrade(&advertiser);
+        tokio::spawn(async move {
+            while alive.upgrade().map(|advertiser| advertiser.heartbeat()).is_some() {
+                tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+            }
+        });
+        let context_size =
+            replicas.iter().map(|replica| replica.info.context_size).fold(usize::MAX, usize::min);
+        Self { model, vocab_size: replicas[0].info.vocab_size, context_size, replicas, advertiser }
+    }
+
+    /// What to register, for routers that reach this worker at `address`.
+    pub fn record(&self, name: String, address: String) -> WorkerRecord {
+        let replicas = self.replicas.iter().map(|ReplicaHandle { info, .. }| ReplicaRecord {
+            slots: info.slots as u32,
+            cache_capacity_tokens: info.cache_capacity_tokens as u64,
+        });
+        WorkerRecord {
+            name,
+            incarnation: rand::random(),
+            address,
+            protocol_version: PROTOCOL_VERSION,
+            model_name: self.model.card.name.clone(),
+            model_id: self.model.card.model_id.clone(),
+            numerics_id: self.replicas[0].info.numerics_id.clone(),
+            context_size: self.context_size as u32,
+            replicas: replicas.collect(),
+        }
+    }
+
+    /// Routers check all this too, but the engine's safety must not rest on them.
+    fn check(&self, request: &GenerateRequest) -> Result<ReplySettings, String> {
+        let (prompt, context, vocabulary) = (request.prompt.len(), self.context_size, self.vocab_size);
+        if !(1..context).contains(&prompt) {
+            return Err(format!("the prompt has {prompt} tokens; it needs from 1 to {}", context - 1));
+        }
+        let mut sampling = request.sampling.clone().ok_or("the request has no sampling settings")?;
+        let mut tokens = request.prompt.iter().chain(sampling.logit_bias.iter().map(|entry| &entry.token));
+        if let Some(token) = tokens.find(|&&token| token as usize >= vocabulary) {
+            return Err(format!("token id {token} is out of range: the vocabulary has {vocabulary} tokens"));
+        }
+        if let Some(count) = request.top_logprobs.filter(|&count| count > MAX_TOP_LOGPROBS) {
+            return Err(format!("{count} top logprobs were asked for; the limit is {MAX_TOP_LOGPROBS}"));
+        }
+        let end_tokens = self.model.end_tokens.clone();
+        if request.ignore_eos {
+            let known = end_tokens.iter().filter(|&&token| (token as usize) < vocabulary);
+            sampling.logit_bias.extend(known.map(|&token| LogitBias { token, bias: f32::NEG_INFINITY }));
+        }
+        Ok(ReplySettings {
+            sampling,
+            max_tokens: (context - prompt).min(request.max_tokens.unwrap_or(u32::MAX) as usize),
+            top_logprobs: request.top_logprobs.map(|count| count as usize),
+            end_tokens,
+        })
+    }
+}
+
+#[tonic::async_trait]
+impl worker_server::Worker for Worker {
+    type GenerateStream = ReceiverStream<Result<GenerateEvent, Status>>;
+    type WatchCacheStream = BoxStream<'static, Result<Advertisement, Status>>;
+
+    async fn describe(&self, _: Request<DescribeRequest>) -> Result<Response<ModelCard>, Status> {
+        Ok(Response::new(ModelCard { vocab_size: self.vocab_size as u32, ..self.model.card.clone() }))
+    }
+
+    async fn generate(
+        &self,
+        request: Request<GenerateRequest>,
+    ) -> Result<Response<Self::GenerateStream>, Status> {
+        let request = request.into_inner();
+        let settings = self.check(&request).map_err(Status::invalid_argument)?;
+        let GenerateRequest { request_id, replica: index, namespace, prompt, skip_cache, .. } = request;
+        let no_replica = || Status::invalid_argument(format!("the worker has no replica {index}"));
+        let replica = self.replicas.get(index as usize).ok_or_else(no_replica)?;
+        let full = |_| Status::resource_exhausted(format!("{MAX_WAITING} requests are already waiting"));
+        let (reply, events) = Reply::new(settings, replica.places.clone().try_acquire_owned().map_err(full)?);
+
+        tracing::debug!(?request_id, replica = index, prompt_tokens = prompt.len(), "accepted");
+        let job = Job { namespace: namespace.into(), prompt, skip_cache, reply };
+        replica.jobs.try_send(job).map_err(|_| Status::unavailable("the replica has stopped"))?;
+        Ok(Response::new(ReceiverStream::new(events)))
+    }
+
+    async fn watch_cache(
+        &self,
+        _: Request<WatchCacheRequest>,
+    ) -> Result<Response<Self::WatchCacheStream>, Status> {
+        let (snapshots, later) = self.advertiser.subscribe();
+        let later = BroadcastStream::new(later)
+            .map(|message| message.map_err(|lag| Status::data_loss(lag.to_string())));
+        Ok(Response::new(stream::iter(snapshots).map(Ok).chain(later).boxed()))
+    }
+}
