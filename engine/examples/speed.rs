@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Instant;
 
-use reprise_engine::{Batch, Engine, ModelFiles, PAGE_TOKENS, PageId, Threads};
+use reprise_engine::{Batch, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, Threads};
 
 const LONG: usize = 4096;
 const CHUNK: usize = 512;
@@ -44,7 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let start = Instant::now();
     let engine = &mut *reprise_engine::load(&files, device, &Threads::Unpinned(threads), &|_| ())?;
     println!("{:<20}{:>9.2} s", "load", start.elapsed().as_secs_f64());
-    engine.reserve_pages(STREAMS * PAGES_PER_STREAM)?;
+    engine.reserve(Pool::Pages, STREAMS * PAGES_PER_STREAM)?;
     rate(engine, STREAMS, 0..DECODED, DECODED)?;
     for (work, streams, positions, chunk) in [
         ("prefill 512", 1, 0..CHUNK, CHUNK),

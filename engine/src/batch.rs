@@ -5,7 +5,22 @@ use std::ops::Range;
 /// Keys and values are stored in pages of this many tokens.
 pub const PAGE_TOKENS: usize = 64;
 
-/// An index into the engine's pages. A page holds the keys and values of every layer.
+/// The kinds of memory in which an engine keeps what it has read of a sequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Pool {
+    /// Each holds the keys and values of every full-attention layer for [`PAGE_TOKENS`] positions.
+    Pages,
+    /// The same for every layer that attends within a window.
+    WindowPages,
+    /// Each holds the state of every recurrent layer at one position.
+    States,
+}
+
+impl Pool {
+    pub const ALL: [Self; 3] = [Self::Pages, Self::WindowPages, Self::States];
+}
+
+/// An index into one of the pools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PageId(pub u32);
 
@@ -20,6 +35,8 @@ impl PageId {
 pub struct Batch {
     tokens: Vec<u32>,
     pages: Vec<PageId>,
+    window_pages: Vec<PageId>,
+    saves: Vec<(usize, PageId)>,
     chunks: Vec<Chunk>,
 }
 
@@ -30,7 +47,12 @@ pub struct Chunk {
     /// Of the first token, within its sequence.
     pub position: usize,
     pub wants_logits: bool,
+    /// The index within the sequence of the first of [`Batch::window_pages`].
+    pub first_window_page: usize,
+    pub state: Option<PageId>,
     pages: Range<usize>,
+    window_pages: Range<usize>,
+    saves: Range<usize>,
 }
 
 impl Chunk {
@@ -44,6 +66,8 @@ impl Batch {
     pub fn clear(&mut self) {
         self.tokens.clear();
         self.pages.clear();
+        self.window_pages.clear();
+        self.saves.clear();
         self.chunks.clear();
     }
 
@@ -66,8 +90,36 @@ impl Batch {
             rows: first_row..self.tokens.len(),
             position,
             wants_logits,
+            first_window_page: 0,
+            state: None,
             pages: first_page..self.pages.len(),
+            window_pages: self.window_pages.len()..self.window_pages.len(),
+            saves: self.saves.len()..self.saves.len(),
         });
+    }
+
+    /// Gives the last chunk its window pages, from the `first`th of the sequence to the chunk's end.
+    /// None is needed, or touched, before the one that holds the start of the first token's window.
+    pub fn set_window_pages(&mut self, first: usize, pages: impl IntoIterator<Item = PageId>) {
+        let chunk = self.chunks.last_mut().expect("a chunk was pushed");
+        let (start, count) = (self.window_pages.len(), chunk.end().div_ceil(PAGE_TOKENS) - first);
+        self.window_pages.extend(pages.into_iter().take(count));
+        (chunk.first_window_page, chunk.window_pages) = (first, start..self.window_pages.len());
+        assert_eq!(chunk.window_pages.len(), count, "a chunk needs window pages up to its end");
+    }
+
+    /// Gives the last chunk the state that it advances in place. At position 0 its contents are ignored.
+    pub fn set_state(&mut self, state: PageId) {
+        self.chunks.last_mut().expect("a chunk was pushed").state = Some(state);
+    }
+
+    /// Has the last chunk copy its state to `to` once the sequence is `position` tokens long.
+    pub fn save_state(&mut self, position: usize, to: PageId) {
+        let chunk = self.chunks.last_mut().expect("a chunk was pushed");
+        assert!(chunk.position < position && position <= chunk.end(), "a chunk saves only its own positions");
+        self.saves.push((position, to));
+        chunk.saves.end += 1;
+        self.saves[chunk.saves.clone()].sort_unstable();
     }
 
     pub fn tokens(&self) -> &[u32] {
@@ -80,6 +132,15 @@ impl Batch {
 
     pub fn pages(&self, chunk: &Chunk) -> &[PageId] {
         &self.pages[chunk.pages.clone()]
+    }
+
+    pub fn window_pages(&self, chunk: &Chunk) -> &[PageId] {
+        &self.window_pages[chunk.window_pages.clone()]
+    }
+
+    /// The positions at which `chunk` saves its state, ascending, and where to.
+    pub fn saves(&self, chunk: &Chunk) -> &[(usize, PageId)] {
+        &self.saves[chunk.saves.clone()]
     }
 
     /// The position of each row within its sequence.

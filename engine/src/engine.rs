@@ -3,13 +3,31 @@
 use crate::backend::Backend;
 use crate::families::{self, Loader};
 use crate::layers::{Activations, Model};
-use crate::{Batch, ModelFiles, PageId, Result};
+use crate::{Batch, ModelFiles, PageId, Pool, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A size is zero if the model has no layers of that kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ModelShape {
     pub vocab_size: usize,
     pub trained_context: usize,
     pub page_bytes: usize,
+    pub window_page_bytes: usize,
+    pub state_bytes: usize,
+    /// The most positions that a query sees in a window layer, its own included.
+    pub window: usize,
+    /// With the weights that a token uses, the output matrix aside.
+    pub multiply_adds_per_token: usize,
+}
+
+impl ModelShape {
+    /// The size of one item of `pool`.
+    pub fn bytes(&self, pool: Pool) -> usize {
+        match pool {
+            Pool::Pages => self.page_bytes,
+            Pool::WindowPages => self.window_page_bytes,
+            Pool::States => self.state_bytes,
+        }
+    }
 }
 
 /// Call an engine from the thread that loaded it: that thread is the first of its compute threads.
@@ -19,11 +37,14 @@ pub trait Engine {
     /// Engines that agree on this, and on the model, compute the same bits.
     fn numerics_id(&self) -> String;
 
-    /// Makes room for pages `0..count`, dropping any from before.
-    fn reserve_pages(&mut self, count: usize) -> Result<()>;
+    /// Makes room for items `0..count`, dropping any from before. They take memory only once written.
+    fn reserve(&mut self, pool: Pool, count: usize) -> Result<()>;
 
-    /// Afterwards `to` starts with the first `tokens` tokens of `from`.
-    fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()>;
+    /// Afterwards the page `to` starts with the first `tokens` tokens of `from`. A state is copied whole.
+    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, tokens: usize) -> Result<()>;
+
+    /// Gives an item's memory back to the system, until it is next written.
+    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()>;
 
     /// Evaluates `batch`. Returns one row of `vocab_size` logits for each chunk that wants them.
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]>;
@@ -32,35 +53,42 @@ pub trait Engine {
 pub struct Loaded<B: Backend> {
     backend: B,
     model: Model<B>,
+    shape: ModelShape,
     activations: Activations<B>,
 }
 
 impl<B: Backend + 'static> Loaded<B> {
     pub fn boxed(mut backend: B, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<Box<dyn Engine>> {
         let model = families::load(Loader::new(files, &mut backend, progress))?;
-        Ok(Box::new(Self { backend, model, activations: Activations::default() }))
+        Ok(Box::new(Self { backend, shape: model.shape(), model, activations: Activations::default() }))
     }
 }
 
 impl<B: Backend> Engine for Loaded<B> {
     fn shape(&self) -> ModelShape {
-        ModelShape {
-            vocab_size: self.model.vocab_size,
-            trained_context: self.model.trained_context,
-            page_bytes: B::page_bytes(&self.model.attention_layers()),
-        }
+        self.shape
     }
 
     fn numerics_id(&self) -> String {
         self.backend.numerics_id()
     }
 
-    fn reserve_pages(&mut self, count: usize) -> Result<()> {
+    fn reserve(&mut self, pool: Pool, count: usize) -> Result<()> {
+        if self.shape.bytes(pool) == 0 {
+            return Ok(());
+        }
         self.backend.reserve_pages(&self.model.attention_layers(), count)
     }
 
-    fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()> {
-        if from == to { Ok(()) } else { self.backend.copy_page(from, to, tokens) }
+    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, tokens: usize) -> Result<()> {
+        if from == to || self.shape.bytes(pool) == 0 {
+            return Ok(());
+        }
+        self.backend.copy_page(from, to, tokens)
+    }
+
+    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
+        if self.shape.bytes(pool) == 0 { Ok(()) } else { self.backend.discard_page(id) }
     }
 
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]> {

@@ -1,11 +1,12 @@
 //! The parts that models are made of, and the one forward pass over them.
 
 use crate::backend::{Backend, Heads, Norm};
-use crate::{Batch, Result};
+use crate::{Batch, ModelShape, Result};
 
 pub struct Model<B: Backend> {
     pub vocab_size: usize,
     pub trained_context: usize,
+    pub multiply_adds_per_token: usize,
     pub embedding: B::Matrix,
     /// Radians per position for each rotated pair.
     pub rope: B::Vector,
@@ -47,6 +48,16 @@ impl<B: Backend> Default for Activations<B> {
 }
 
 impl<B: Backend> Model<B> {
+    pub fn shape(&self) -> ModelShape {
+        ModelShape {
+            vocab_size: self.vocab_size,
+            trained_context: self.trained_context,
+            page_bytes: B::page_bytes(&self.attention_layers()),
+            multiply_adds_per_token: self.multiply_adds_per_token,
+            ..ModelShape::default()
+        }
+    }
+
     /// The heads of each attention layer, in the order in which a page holds them.
     pub fn attention_layers(&self) -> Vec<Heads> {
         let mixers = self.layers.iter().filter_map(|layer| layer.mixer.as_ref());

@@ -13,7 +13,7 @@ mod files;
 mod layers;
 mod rope;
 
-pub use batch::{Batch, PAGE_TOKENS, PageId};
+pub use batch::{Batch, Chunk, PAGE_TOKENS, PageId, Pool};
 pub use device::{Device, Kernels, Threads, load};
 pub use engine::{Engine, ModelShape};
 pub use error::{Error, Result};

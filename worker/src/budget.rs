@@ -70,7 +70,15 @@ pub fn available_memory() -> u64 {
 mod tests {
     use super::*;
 
-    const SHAPE: ModelShape = ModelShape { vocab_size: 1, trained_context: 4096, page_bytes: 100 };
+    const SHAPE: ModelShape = ModelShape {
+        vocab_size: 1,
+        trained_context: 4096,
+        page_bytes: 100,
+        window_page_bytes: 0,
+        state_bytes: 0,
+        window: 0,
+        multiply_adds_per_token: 1,
+    };
 
     fn capacity(
         available: u64,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressStyle};
-use reprise_engine::{Device, Threads};
+use reprise_engine::{Device, Pool, Threads};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
@@ -109,7 +109,7 @@ impl Plan {
             reprise_engine::load(&model.files, config.device, &threads, &|bytes| progress.inc(bytes))?;
         let shape = engine.shape();
         let capacity = budget.capacity(shape, config.context_size)?;
-        engine.reserve_pages(capacity.pages)?;
+        engine.reserve(Pool::Pages, capacity.pages)?;
         let cache = Cache::new(model.card.model_id.clone(), capacity.pages);
         let info = ReplicaInfo {
             numerics_id: engine.numerics_id(),

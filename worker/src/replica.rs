@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use reprise_engine::Engine;
+use reprise_engine::{Engine, Pool};
 use reprise_proto::Load;
 use tokio::sync::mpsc;
 
@@ -76,7 +76,7 @@ impl Replica {
         let started = Instant::now();
         self.scheduler.running_mut().for_each(|reply| reply.mark_running(started));
         for copy in &self.step.copies {
-            self.engine.copy_page(copy.from, copy.to, copy.tokens)?;
+            self.engine.copy(Pool::Pages, copy.from, copy.to, copy.tokens)?;
         }
         let vocab_size = self.engine.shape().vocab_size;
         let mut rows = self.engine.forward(&self.step.batch)?.chunks_exact(vocab_size);

@@ -65,6 +65,11 @@ pub trait Backend: Sized {
     /// Copies at least the first `tokens` tokens to another page.
     fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()>;
 
+    /// Gives the memory back, where other pools or processes could use it.
+    fn discard_page(&mut self, _page: PageId) -> Result<()> {
+        Ok(())
+    }
+
     /// `out` = the row of `table` for each token.
     fn embed(&mut self, table: &Self::Matrix, batch: &Batch, out: &mut Self::Rows) -> Result<()>;
 

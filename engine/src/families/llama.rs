@@ -38,6 +38,7 @@ pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
     Ok(Model {
         vocab_size,
         trained_context: config.context,
+        multiply_adds_per_token: loader.weights_loaded,
         embedding: loader.matrix(embedding, vocab_size, config.width)?,
         rope: loader.vector(frequencies)?,
         layers,

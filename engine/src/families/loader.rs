@@ -8,6 +8,8 @@ use crate::{FileFormat, ModelFiles, Result};
 
 pub struct Loader<'a, B> {
     pub files: &'a ModelFiles,
+    /// In matrices, so far.
+    pub weights_loaded: usize,
     backend: &'a mut B,
     progress: &'a dyn Fn(u64),
     unused: BTreeSet<&'a str>,
@@ -17,7 +19,7 @@ impl<'a, B: Backend> Loader<'a, B> {
     pub fn new(files: &'a ModelFiles, backend: &'a mut B, progress: &'a dyn Fn(u64)) -> Self {
         // Older checkpoints hold a copy of the rotary frequencies, which follow from the configuration.
         let weights = files.tensors().keys().filter(|name| !name.ends_with("rotary_emb.inv_freq"));
-        Self { files, backend, progress, unused: weights.map(String::as_str).collect() }
+        Self { files, weights_loaded: 0, backend, progress, unused: weights.map(String::as_str).collect() }
     }
 
     /// Whichever of the two goes with the format of the files.
@@ -57,6 +59,7 @@ impl<'a, B: Backend> Loader<'a, B> {
     pub fn stack(&mut self, parts: &[Tensor]) -> Result<B::Matrix> {
         let matrix = self.backend.matrix(parts)?;
         (self.progress)(parts.iter().map(|part| part.bytes() as u64).sum());
+        self.weights_loaded += parts.iter().map(|part| part.rows() * part.columns()).sum::<usize>();
         Ok(matrix)
     }
 

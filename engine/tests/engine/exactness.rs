@@ -3,7 +3,7 @@
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
-use reprise_engine::{Batch, Device, Engine, Kernels, PAGE_TOKENS, PageId};
+use reprise_engine::{Batch, Device, Engine, Kernels, PAGE_TOKENS, PageId, Pool};
 
 use crate::{PAGES, load, logits_at};
 
@@ -58,7 +58,7 @@ fn check_ragged_batches(engine: &mut dyn Engine, sequences: &[Sequence], rng: &m
             }
             if *done % PAGE_TOKENS > 0 && rng.random_bool(0.3) {
                 let last = &mut pages[*done / PAGE_TOKENS];
-                engine.copy_page(*last, free[0], *done % PAGE_TOKENS).unwrap();
+                engine.copy(Pool::Pages, *last, free[0], *done % PAGE_TOKENS).unwrap();
                 std::mem::swap(last, &mut free[0]);
             }
             let (end, wants_logits) = (*done + rng.random_range(1..=most), rng.random_bool(0.8));

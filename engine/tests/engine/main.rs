@@ -6,7 +6,7 @@ mod parity;
 
 use std::path::{Path, PathBuf};
 
-use reprise_engine::{Batch, Device, Engine, ModelFiles, PageId, Result, Threads};
+use reprise_engine::{Batch, Device, Engine, ModelFiles, PageId, Pool, Result, Threads};
 
 const PAGES: usize = 64;
 
@@ -17,7 +17,7 @@ fn fixture(name: &str) -> PathBuf {
 fn try_load(path: &Path, device: Device, threads: usize) -> Result<Box<dyn Engine>> {
     let mut engine =
         reprise_engine::load(&ModelFiles::open(path)?, device, &Threads::Unpinned(threads), &|_| ())?;
-    engine.reserve_pages(PAGES)?;
+    engine.reserve(Pool::Pages, PAGES)?;
     Ok(engine)
 }
 

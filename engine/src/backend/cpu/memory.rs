@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use memmap2::{MmapMut, MmapOptions};
+use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
 
 use crate::{Error, Result};
 
@@ -14,6 +14,16 @@ pub fn reserve(bytes: usize) -> Result<MmapMut> {
     #[cfg(target_os = "linux")]
     let _optional = memory.advise(memmap2::Advice::HugePage);
     Ok(memory)
+}
+
+/// Gives back the system's pages that lie wholly within `bytes`.
+pub fn discard(memory: &mut MmapMut, bytes: Range<usize>) -> Result<()> {
+    let unit = rustix::param::page_size();
+    let start = bytes.start.next_multiple_of(unit);
+    let length = bytes.end.saturating_sub(start) / unit * unit;
+    // SAFETY: the contents change, but nothing else borrows them.
+    unsafe { memory.unchecked_advise_range(UncheckedAdvice::DontNeed, start.min(memory.len()), length) }
+        .map_err(|cause| Error::System { action: "give memory back".into(), cause })
 }
 
 /// Packs matrices end to end, so that small ones share huge pages too.

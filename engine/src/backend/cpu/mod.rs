@@ -164,6 +164,10 @@ impl<S: Simd> Backend for Cpu<S> {
         Ok(())
     }
 
+    fn discard_page(&mut self, page: PageId) -> Result<()> {
+        self.pages.discard(page)
+    }
+
     fn embed(&mut self, table: &Matrix, batch: &Batch, out: &mut Rows) -> Result<()> {
         let (tokens, width) = (batch.tokens(), table.inputs);
         let out = Divided::new(out.reshape(tokens.len(), width));

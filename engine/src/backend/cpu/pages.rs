@@ -6,7 +6,7 @@
 use half::f16;
 use memmap2::MmapMut;
 
-use super::memory::{Divided, reserve};
+use super::memory::{Divided, discard, reserve};
 use super::simd::{LANES, Simd};
 use super::tile::{FloatStrip, STRIP, STRIP_PANELS};
 use crate::backend::Heads;
@@ -77,6 +77,11 @@ impl Pages {
     pub fn copy(&mut self, from: PageId, to: PageId) {
         let bytes = self.page_steps * size_of::<Step>();
         self.memory.copy_within(from.index() * bytes..(from.index() + 1) * bytes, to.index() * bytes);
+    }
+
+    pub fn discard(&mut self, page: PageId) -> Result<()> {
+        let bytes = self.page_steps * size_of::<Step>();
+        discard(&mut self.memory, page.index() * bytes..(page.index() + 1) * bytes)
     }
 
     /// The keys of the `strip`th [`STRIP`] tokens of a page.
