@@ -41,7 +41,9 @@ pub fn connect_in_process(worker: impl Worker) -> Client {
 
 /// The listening end, to which [`service`] is added.
 pub fn server() -> Server {
-    Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT))
+    Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
 }
 
 pub fn service<W: Worker>(worker: W) -> WorkerServer<W> {

@@ -155,6 +155,8 @@ impl Generation {
             Some(Event::Prefilled(prefilled)) => {
                 assignment.prefilled();
                 self.log.work.cached_tokens = prefilled.cached_tokens as usize;
+                self.log.work.matched_tokens = prefilled.matched_tokens as usize;
+                self.log.work.miss = prefilled.miss.map(|_| prefilled.miss());
                 self.log.work.prompt_ms = prefilled.prompt_ms;
             }
             Some(Event::Token(token)) => output = Some(Output::Piece(self.decode(token))),

@@ -31,7 +31,9 @@ impl Drop for RequestLog {
             worker = ?self.work.worker,
             replica = self.work.replica,
             prompt = self.work.prompt_tokens,
-            cached = self.work.cached_tokens,
+            matched = self.work.matched_tokens,
+            resumed = self.work.cached_tokens,
+            miss = self.work.miss_reason(),
             generated = self.work.generated_tokens,
             ms = self.started.elapsed().as_millis(),
             "request"

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use reprise_proto::Miss;
 use reprise_proto::Token;
 use serde_json::{Value, json};
 
@@ -53,13 +54,25 @@ pub struct Work {
     pub replica: u32,
     pub prompt_tokens: usize,
     pub cached_tokens: usize,
+    pub matched_tokens: usize,
+    pub miss: Option<Miss>,
     pub generated_tokens: usize,
     pub prompt_ms: f64,
     pub generation_ms: f64,
 }
 
 impl Work {
-    /// llama-server's `timings`, with the worker and replica.
+    /// Why fewer tokens were reused than matched.
+    pub fn miss_reason(&self) -> Option<&'static str> {
+        self.miss.map(|miss| match miss {
+            Miss::NoCheckpoint => "no_checkpoint",
+            Miss::WindowEvicted => "window_evicted",
+            Miss::CacheSkipped => "cache_prompt_off",
+            Miss::Unspecified => "unknown",
+        })
+    }
+
+    /// llama-server's `timings`, with the match, the worker and the replica.
     pub fn timings(&self) -> Value {
         let ratio = |a: f64, b: f64| if b > 0.0 { a / b } else { 0.0 };
         let evaluated = self.prompt_tokens.saturating_sub(self.cached_tokens);
@@ -67,6 +80,8 @@ impl Work {
         let steps = self.generated_tokens.saturating_sub(1) as f64;
         json!({
             "cache_n": self.cached_tokens,
+            "matched_n": self.matched_tokens,
+            "miss_reason": self.miss_reason(),
             "prompt_n": evaluated,
             "prompt_ms": self.prompt_ms,
             "prompt_per_token_ms": ratio(self.prompt_ms, evaluated as f64),

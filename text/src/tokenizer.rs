@@ -62,6 +62,10 @@ impl Tokenizer {
     pub fn is_control(&self, id: u32) -> bool {
         self.table.get(id as usize).is_some_and(|token| token.is_control)
     }
+
+    pub fn control_tokens(&self) -> impl Iterator<Item = u32> {
+        (0..self.table.len() as u32).filter(|&id| self.is_control(id))
+    }
 }
 
 /// Changes a `tokenizer.json` to match control tokens first and then to undo quoting.

@@ -1,15 +1,14 @@
 //! How much memory each replica's cache gets, and what that buys.
 
 use bytesize::ByteSize;
-use reprise_engine::{ModelShape, PAGE_TOKENS};
+use reprise_engine::PAGE_TOKENS;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::Error;
+use crate::cache::Footprint;
 
 /// The share of the memory left after the weights that caches take unless told otherwise.
 const DEFAULT_SHARE: u64 = 4;
-/// Bounds the bookkeeping for tiny models, whose pages are smaller than their entries in the tree.
-const MAX_PAGES: u64 = 1 << 20;
 
 /// One replica's part of the memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +20,7 @@ pub struct Budget {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Capacity {
-    pub pages: usize,
+    pub bytes: usize,
     pub context: usize,
 }
 
@@ -42,19 +41,23 @@ impl Budget {
     }
 
     /// Without `context`, a request may use as much of the trained context as the cache can hold.
-    pub fn capacity(self, shape: ModelShape, context: Option<usize>) -> Result<Capacity, Error> {
-        let (page_bytes, least) = (shape.page_bytes as u64, context.unwrap_or(PAGE_TOKENS));
-        let needed = (least.div_ceil(PAGE_TOKENS) as u64).saturating_mul(page_bytes);
-        let budget = self.most.min(MAX_PAGES * page_bytes);
-        if needed > budget {
+    pub fn capacity(
+        self,
+        footprint: Footprint,
+        trained_context: usize,
+        context: Option<usize>,
+    ) -> Result<Capacity, Error> {
+        let least = context.unwrap_or(PAGE_TOKENS);
+        let needed = footprint.budget_for(least) as u64;
+        if needed > self.most {
             return Err(Error::CacheTooSmall {
                 context: least,
                 needed: ByteSize(needed),
-                budget: ByteSize(budget),
+                budget: ByteSize(self.most),
             });
         }
-        let pages = (self.usual.clamp(needed, budget) / page_bytes) as usize;
-        Ok(Capacity { pages, context: context.unwrap_or(shape.trained_context.min(pages * PAGE_TOKENS)) })
+        let bytes = self.usual.max(needed) as usize;
+        Ok(Capacity { bytes, context: context.unwrap_or(trained_context.min(footprint.tokens_in(bytes))) })
     }
 }
 
@@ -68,47 +71,41 @@ pub fn available_memory() -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use reprise_engine::ModelShape;
+
     use super::*;
 
-    const SHAPE: ModelShape = ModelShape {
-        vocab_size: 1,
-        trained_context: 4096,
-        page_bytes: 100,
-        window_page_bytes: 0,
-        state_bytes: 0,
-        window: 0,
-        multiply_adds_per_token: 1,
-    };
+    const KIB: u64 = 1024;
 
-    fn capacity(
-        available: u64,
-        asked: Option<u64>,
-        context: Option<usize>,
-    ) -> Result<(usize, usize), String> {
-        let capacity =
-            Budget::divide(available, 2, 1000, asked).and_then(|budget| budget.capacity(SHAPE, context));
-        capacity.map(|capacity| (capacity.pages, capacity.context)).map_err(|error| error.to_string())
+    /// In KiB, for two replicas with 100 of weights each and pages of 10. Gives the budget and the context.
+    fn capacity(available: u64, asked: Option<u64>, context: Option<usize>) -> Result<(u64, usize), String> {
+        let footprint = Footprint::new(ModelShape { page_bytes: 10 << 10, ..ModelShape::default() }, 512);
+        let budget = Budget::divide(available * KIB, 2, 100 * KIB, asked.map(|asked| asked * KIB));
+        let capacity = budget.and_then(|budget| budget.capacity(footprint, 4096, context));
+        capacity
+            .map(|capacity| (capacity.bytes as u64 / KIB, capacity.context))
+            .map_err(|error| error.to_string())
     }
 
     #[test]
     fn by_default_caches_take_a_quarter_of_what_the_weights_leave() {
-        assert_eq!(capacity(82_000, None, None), Ok((100, 4096)));
-        assert_eq!(capacity(10_000, None, None), Ok((10, 640)));
+        assert_eq!(capacity(8200, None, None), Ok((1000, 4096)));
+        assert_eq!(capacity(1000, None, None), Ok((100, 576)));
     }
 
     #[test]
     fn the_default_grows_to_hold_a_context_that_was_asked_for_but_a_given_budget_does_not() {
-        assert_eq!(capacity(10_000, None, Some(1000)), Ok((16, 1000)));
-        let refusal = capacity(10_000, Some(1000), Some(1000)).unwrap_err();
+        assert_eq!(capacity(1000, None, Some(1000)), Ok((170, 1000)));
+        let refusal = capacity(1000, Some(100), Some(1000)).unwrap_err();
         assert!(
-            refusal.contains("1000 tokens needs 1.6 KiB") && refusal.contains("only 1000 B"),
+            refusal.contains("1000 tokens needs 170.0 KiB") && refusal.contains("only 100.0 KiB"),
             "{refusal}"
         );
     }
 
     #[test]
     fn what_does_not_fit_in_memory_is_refused() {
-        assert!(capacity(1999, None, None).unwrap_err().contains("for the weights,"));
-        assert!(capacity(10_000, Some(4001), None).unwrap_err().contains("the weights and the cache"));
+        assert!(capacity(199, None, None).unwrap_err().contains("for the weights,"));
+        assert!(capacity(1000, Some(401), None).unwrap_err().contains("the weights and the cache"));
     }
 }

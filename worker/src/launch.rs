@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressStyle};
 use reprise_engine::{Device, Pool, Threads};
 use tokio::sync::{mpsc, oneshot};
@@ -10,7 +9,7 @@ use tracing::{info, warn};
 
 use crate::advertiser::Advertiser;
 use crate::budget::{Budget, available_memory};
-use crate::cache::Cache;
+use crate::cache::{Cache, Footprint};
 use crate::placement::Cores;
 use crate::replica::Replica;
 use crate::scheduler::{Limits, Scheduler};
@@ -108,9 +107,13 @@ impl Plan {
         let mut engine =
             reprise_engine::load(&model.files, config.device, &threads, &|bytes| progress.inc(bytes))?;
         let shape = engine.shape();
-        let capacity = budget.capacity(shape, config.context_size)?;
-        engine.reserve(Pool::Pages, capacity.pages)?;
-        let cache = Cache::new(model.card.model_id.clone(), capacity.pages);
+        let footprint = Footprint::new(shape, PREFILL_TOKENS);
+        let capacity = budget.capacity(footprint, shape.trained_context, config.context_size)?;
+        for pool in Pool::ALL.into_iter().filter(|&pool| footprint.has(pool)) {
+            engine.reserve(pool, capacity.bytes / footprint.bytes(pool))?;
+        }
+        let cache =
+            Cache::new(model.card.model_id.clone(), model.control_tokens.clone(), footprint, capacity.bytes);
         let info = ReplicaInfo {
             numerics_id: engine.numerics_id(),
             vocab_size: shape.vocab_size,
@@ -119,13 +122,14 @@ impl Plan {
             cache_capacity_tokens: cache.capacity_tokens(),
         };
         progress.suspend(|| {
-            let bytes = ByteSize((capacity.pages * shape.page_bytes) as u64);
-            info!(
-                "replica {index} on {}, {threads}: {} slots, a context of {} tokens, {bytes} of cache for {} tokens",
-                config.device, info.slots, info.context_size, info.cache_capacity_tokens,
-            );
+            let (device, slots, context) = (config.device, info.slots, info.context_size);
+            info!("replica {index} on {device}, {threads}: {slots} slots, a context of {context} tokens");
+            info!("replica {index} has {}", footprint.describe(capacity.bytes));
             if info.context_size > shape.trained_context {
-                warn!("the model was trained on {} tokens, and may write badly past that", shape.trained_context);
+                warn!(
+                    "the model was trained on {} tokens, and may write badly past that",
+                    shape.trained_context
+                );
             }
         });
         let limits = Limits {

@@ -1,5 +1,6 @@
 //! A model as workers share it: its files, and the card that routers get.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ pub struct Model {
     /// Complete but for the size of the vocabulary, which the engine knows.
     pub(crate) card: ModelCard,
     pub(crate) end_tokens: Arc<[u32]>,
+    pub(crate) control_tokens: HashSet<u32>,
 }
 
 impl Model {
@@ -27,7 +29,7 @@ impl Model {
         };
         text.chat_template = chat_template.or(text.chat_template);
         // Routers build these. A fault in them should stop the worker, whose files are the cause.
-        Tokenizer::new(&text)?;
+        let control_tokens = Tokenizer::new(&text)?.control_tokens().collect();
         ChatTemplate::new(&text)?;
 
         let text_spec = serde_json::to_vec(&text).expect("a text spec is plain data");
@@ -35,7 +37,7 @@ impl Model {
             blake3::keyed_hash(files.fingerprint()?.as_bytes(), &text_spec).to_hex()[..32].to_owned();
         let default_sampling = Some(default_sampling(&files)?);
         let card = ModelCard { name, model_id, vocab_size: 0, text_spec, default_sampling };
-        Ok(Arc::new(Self { files, card, end_tokens: text.end_tokens.into() }))
+        Ok(Arc::new(Self { files, card, end_tokens: text.end_tokens.into(), control_tokens }))
     }
 }
 

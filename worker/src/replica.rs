@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use reprise_engine::{Engine, Pool};
+use reprise_engine::Engine;
 use reprise_proto::Load;
 use tokio::sync::mpsc;
 
 use crate::advertiser::Advertiser;
-use crate::cache::Namespace;
+use crate::cache::{Chore, Namespace};
 use crate::reply::Reply;
 use crate::sampler::Sampler;
 use crate::scheduler::{Scheduler, Step};
@@ -75,8 +75,11 @@ impl Replica {
         }
         let started = Instant::now();
         self.scheduler.running_mut().for_each(|reply| reply.mark_running(started));
-        for copy in &self.step.copies {
-            self.engine.copy(Pool::Pages, copy.from, copy.to, copy.tokens)?;
+        for chore in &self.step.chores {
+            match *chore {
+                Chore::Copy { pool, from, to, tokens } => self.engine.copy(pool, from, to, tokens)?,
+                Chore::Discard(pool, id) => self.engine.discard(pool, id)?,
+            }
         }
         let vocab_size = self.engine.shape().vocab_size;
         let mut rows = self.engine.forward(&self.step.batch)?.chunks_exact(vocab_size);

@@ -45,10 +45,15 @@ impl Reply {
 
     /// Sends the token that `logits` lead to, and returns it unless the reply is over.
     pub fn advance(sequence: &mut Sequence<Self>, logits: &[f32], sampler: &mut Sampler) -> Option<u32> {
-        let (index, cached_tokens) = (sequence.generated_tokens(), sequence.cached_tokens() as u32);
+        let (index, resumption) = (sequence.generated_tokens(), sequence.resumption());
         let reply = &mut sequence.owner;
         if index == 0 {
-            reply.send(Event::Prefilled(Prefilled { cached_tokens, prompt_ms: reply.elapsed_ms() }));
+            reply.send(Event::Prefilled(Prefilled {
+                cached_tokens: resumption.position as u32,
+                prompt_ms: reply.elapsed_ms(),
+                matched_tokens: resumption.matched as u32,
+                miss: resumption.miss.map(Into::into),
+            }));
             reply.since = Some(Instant::now());
         }
         let ReplySettings { sampling, max_tokens, top_logprobs, end_tokens } = &reply.settings;

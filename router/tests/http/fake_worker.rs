@@ -122,7 +122,11 @@ impl Worker for FakeWorker {
                 (ids, Some(Event::Finished(Finished { reason: reason.into() })))
             }
         };
-        let prefilled = Event::Prefilled(Prefilled { cached_tokens: CACHED_TOKENS, prompt_ms: 4.0 });
+        let prefilled = Event::Prefilled(Prefilled {
+            cached_tokens: CACHED_TOKENS,
+            prompt_ms: 4.0,
+            ..Prefilled::default()
+        });
         let tokens = ids.into_iter().enumerate().map(move |(at, id)| token(id, at, request.top_logprobs));
         let hang = stream::pending().take(usize::from(matches!(self.script, Script::Hang(_))));
         let open = self.seen.replies.clone();

@@ -2,43 +2,82 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::tree::Parent;
 use super::*;
 
 impl Cache {
-    /// Panics unless every page is in exactly one place and every count is right.
+    /// Panics unless every page and state is in exactly one place and every count is right.
     pub fn audit(&self, leases: &[&Lease]) {
-        let spare: Vec<_> = leases.iter().flat_map(|lease| &lease.spare).copied().collect();
-        let mut pages: Vec<_> = self.tree.nodes().map(|(_, node)| node.page).collect();
-        pages.extend(self.free.iter().chain(&spare));
-        pages.sort();
-        assert!(
-            pages.into_iter().eq((0..self.capacity as u32).map(PageId)),
-            "a page is lost or counted twice"
-        );
+        let nodes = || self.tree.nodes().map(|(_, node)| node);
+        let spare: Vec<_> = leases.iter().flat_map(|lease| lease.spare_pages.iter().copied()).collect();
+        let states = self.checkpoints.iter().map(|(_, checkpoint)| checkpoint.state);
+        self.memory.audit([
+            nodes().map(|node| node.page).chain(spare.iter().copied()).collect(),
+            nodes().filter_map(|node| node.window).map(|window| window.page).collect(),
+            states.chain(leases.iter().map(|lease| lease.state)).flatten().collect(),
+        ]);
 
-        let mut pins = HashMap::new();
-        leases.iter().flat_map(|lease| &lease.path).for_each(|node| *pins.entry(*node).or_insert(0) += 1);
-        assert_eq!(self.held, pins.len() + spare.len());
+        let pins = count(leases.iter().flat_map(|lease| lease.path.iter().copied()));
+        let pages = (pins.len() + spare.len()) * self.footprint.bytes(Pool::Pages);
+        assert_eq!(self.held, pages + leases.len() * self.footprint.workspace() + self.footprint.headroom());
 
-        let mut evictable = BTreeSet::new();
+        let children = count(nodes().filter_map(|node| node.parent.node()));
+        let mut idle_leaves = BTreeSet::new();
         for (id, node) in self.tree.nodes() {
             assert_eq!(node.pins, pins.get(&id).copied().unwrap_or(0));
             assert_eq!(node.open, node.pins > 0 && !node.is_full());
             assert!(!node.open || node.pins == 1, "two sequences write to one page");
-            assert_eq!(node.is_leaf(), self.tree.nodes().all(|(_, other)| other.parent != Parent::Node(id)));
-            if node.pins == 0 && node.is_leaf() {
-                evictable.insert((node.last_used, id));
-            }
-            for (_, other) in self.tree.nodes().filter(|&(other, _)| other != id) {
-                let rivals = other.parent == node.parent && !other.open && !node.open;
-                assert!(!(rivals && other.tokens().starts_with(node.tokens())), "tokens are stored twice");
+            assert_eq!(node.is_leaf(), !children.contains_key(&id));
+            assert!(node.checkpoints.iter().all(|&checkpoint| self.checkpoints[checkpoint].node == id));
+            if node.pins == 0 && node.is_leaf() && node.checkpoints.is_empty() {
+                assert!(self.footprint.is_dense(), "a page is kept for no checkpoint");
+                idle_leaves.insert((node.last_used, id));
             }
         }
-        assert_eq!(self.evictable, evictable);
+        assert_eq!(self.idle_leaves, idle_leaves);
+        self.audit_siblings();
+        self.audit_windows(leases);
     }
 
     /// What routers should believe once they have heard every change.
-    pub fn advertised(&self) -> Vec<CacheEntry> {
-        self.tree.nodes().flat_map(|(_, node)| node.entries(node.advertised)).collect()
+    pub fn advertised(&self) -> HashMap<CacheEntry, u32> {
+        let checkpoints = self
+            .checkpoints
+            .iter()
+            .map(|(_, checkpoint)| self.tree[checkpoint.node].entry(checkpoint.position));
+        count(self.tree.nodes().flat_map(|(_, node)| node.entries(node.advertised)).chain(checkpoints))
     }
+
+    fn audit_siblings(&self) {
+        let closed = self.tree.nodes().filter(|(_, node)| !node.open);
+        let mut closed: Vec<(&Parent, &[u32])> =
+            closed.map(|(_, node)| (&node.parent, node.tokens())).collect();
+        closed.sort();
+        for [(parent, tokens), (next_parent, next)] in closed.array_windows() {
+            assert!(parent != next_parent || !next.starts_with(tokens), "tokens are stored twice");
+        }
+    }
+
+    fn audit_windows(&self, leases: &[&Lease]) {
+        let checkpoints = self.checkpoints.iter().map(|(_, checkpoint)| {
+            let ancestors =
+                std::iter::successors(Some(checkpoint.node), |&node| self.tree[node].parent.node());
+            (ancestors.collect::<Vec<_>>().into_iter().rev().collect(), checkpoint.position)
+        });
+        let mut held = Vec::new();
+        for (path, position) in
+            checkpoints.chain(leases.iter().map(|lease| (lease.path.clone(), lease.tokens)))
+        {
+            assert!(self.has_window(&path, position));
+            held.extend(path.into_iter().skip(self.footprint.first_window_page(position)));
+        }
+        let users = self.tree.nodes().filter_map(|(id, node)| Some((id, node.window?.users)));
+        assert_eq!(users.collect::<HashMap<_, _>>(), count(held.into_iter()));
+    }
+}
+
+fn count<T: Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> HashMap<T, u32> {
+    let mut counts = HashMap::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
 }

@@ -8,6 +8,8 @@ use reprise_engine::{PAGE_TOKENS, PageId};
 use reprise_proto::{CacheEntry, PrefixHash};
 use slotmap::SlotMap;
 
+use super::checkpoints::{CheckpointId, Place};
+
 slotmap::new_key_type! { pub struct NodeId; }
 
 /// Each namespace has a root of its own, and nothing is matched across roots.
@@ -19,9 +21,31 @@ pub enum Parent {
     Node(NodeId),
 }
 
+impl Parent {
+    /// The parent of whatever follows `path`.
+    pub fn of(namespace: &Namespace, path: &[NodeId]) -> Self {
+        path.last().map_or_else(|| Self::Root(namespace.clone()), |&node| Self::Node(node))
+    }
+
+    pub fn node(&self) -> Option<NodeId> {
+        if let Self::Node(node) = self { Some(*node) } else { None }
+    }
+}
+
+/// The window layers' keys and values for the first `tokens` tokens of a node.
+#[derive(Clone, Copy)]
+pub struct WindowPage {
+    pub page: PageId,
+    pub tokens: usize,
+    /// The leases and checkpoints whose windows reach into it. It goes with the last of them.
+    pub users: u32,
+}
+
 pub struct Node {
     pub parent: Parent,
     pub page: PageId,
+    pub window: Option<WindowPage>,
+    pub checkpoints: Vec<CheckpointId>,
     /// The tokens before this page, as a count and as a hash.
     pub depth: usize,
     pub prefix: PrefixHash,
@@ -30,7 +54,7 @@ pub struct Node {
     /// Whether a running sequence is appending to it. What is already there never changes.
     pub open: bool,
     pub last_used: u64,
-    /// Bit `n` is set if the position after the page's token `n` is advertised to routers.
+    /// Bit `n` is set if the position after the page's token `n` is advertised with no checkpoint there.
     pub advertised: u64,
     tokens: Vec<u32>,
     children: u32,
@@ -49,10 +73,23 @@ impl Node {
         self.children == 0
     }
 
+    /// The position after its last token.
+    pub fn end(&self) -> usize {
+        self.depth + self.tokens.len()
+    }
+
+    pub fn place(&self, position: usize) -> Place {
+        (self.parent.clone(), self.tokens[..position - self.depth].to_vec())
+    }
+
+    pub fn entry(&self, position: usize) -> CacheEntry {
+        self.prefix.entry(self.depth, &self.tokens[..position - self.depth])
+    }
+
     /// The entries for the positions in `mask`, which is read like [`Node::advertised`].
     pub fn entries(&self, mask: u64) -> impl Iterator<Item = CacheEntry> {
         let lengths = (1..=self.tokens.len()).filter(move |length| mask >> (length - 1) & 1 == 1);
-        lengths.map(|length| self.prefix.entry(self.depth, &self.tokens[..length]))
+        lengths.map(|length| self.entry(self.depth + length))
     }
 }
 
@@ -84,6 +121,8 @@ impl Tree {
         let node = Node {
             parent,
             page,
+            window: None,
+            checkpoints: Vec::new(),
             depth,
             prefix,
             pins: 0,
@@ -100,14 +139,16 @@ impl Tree {
 
     pub fn append(&mut self, id: NodeId, tokens: &[u32]) {
         self.edges.remove(&self.edge(id));
-        self.nodes[id].tokens.extend_from_slice(tokens);
+        let node = &mut self.nodes[id];
+        node.tokens.extend_from_slice(tokens);
+        node.window.iter_mut().for_each(|window| window.tokens += tokens.len());
         self.edges.insert(self.edge(id));
     }
 
     pub fn remove_leaf(&mut self, id: NodeId) -> Node {
         self.edges.remove(&self.edge(id));
         let node = self.nodes.remove(id).expect("the node is in the tree");
-        if let Parent::Node(parent) = node.parent {
+        if let Some(parent) = node.parent.node() {
             self.nodes[parent].children -= 1;
         }
         node

@@ -8,9 +8,9 @@ mod tests;
 use std::collections::VecDeque;
 
 use reprise_engine::Batch;
-use reprise_proto::Load;
+use reprise_proto::{Load, Miss};
 
-use crate::cache::{Cache, Changes, Lease, Namespace, PageCopy, common_prefix};
+use crate::cache::{Cache, Changes, Chore, Lease, Namespace, Resumption, common_prefix};
 
 /// Evaluating fewer tokens than this twice costs less than the extra step of waiting for them.
 const WORTH_WAITING_FOR: usize = 16;
@@ -27,7 +27,7 @@ pub struct Limits {
 
 #[derive(Default)]
 pub struct Step {
-    pub copies: Vec<PageCopy>,
+    pub chores: Vec<Chore>,
     pub batch: Batch,
 }
 
@@ -41,7 +41,7 @@ pub struct Sequence<T> {
     prompt_tokens: usize,
     skip_cache: bool,
     /// Set when it first runs.
-    cached_tokens: Option<usize>,
+    resumption: Option<Resumption>,
     /// A running sequence that is evaluating a prefix of this one, and that prefix's length.
     awaited: Option<(u64, usize)>,
 }
@@ -51,13 +51,14 @@ impl<T> Sequence<T> {
         self.tokens.len() - self.prompt_tokens
     }
 
-    pub fn cached_tokens(&self) -> usize {
-        self.cached_tokens.unwrap_or(0)
+    pub fn resumption(&self) -> Resumption {
+        let resumption = self.resumption.unwrap_or_default();
+        Resumption { miss: self.skip_cache.then_some(Miss::CacheSkipped).or(resumption.miss), ..resumption }
     }
 
     /// What may come from the cache. The last token must be evaluated for the sake of its logits.
     fn reusable(&self) -> &[u32] {
-        let skip = self.skip_cache && self.cached_tokens.is_none();
+        let skip = self.skip_cache && self.resumption.is_none();
         &self.tokens[..if skip { 0 } else { self.tokens.len() - 1 }]
     }
 }
@@ -103,7 +104,7 @@ impl<T> Scheduler<T> {
             prompt_tokens: prompt.len(),
             tokens: prompt,
             skip_cache,
-            cached_tokens: None,
+            resumption: None,
             awaited: None,
         });
     }
@@ -112,22 +113,25 @@ impl<T> Scheduler<T> {
     pub fn cancel(&mut self, cancelled: impl Fn(&T) -> bool) {
         self.waiting.retain(|sequence| !cancelled(&sequence.owner));
         for slot in self.running.extract_if(.., |slot| cancelled(&slot.sequence.owner)) {
-            retire(&mut self.cache, slot);
+            self.cache.release(slot.lease);
         }
     }
 
     /// Fills `step`, whose batch is empty only if the scheduler is idle.
     pub fn plan(&mut self, step: &mut Step) {
-        step.copies.clear();
-        step.batch.clear();
         self.make_room_for_running();
-        self.admit(&mut step.copies);
+        self.admit();
         self.share_out_tokens();
-        for slot in self.running.iter().filter(|slot| slot.planned > 0) {
-            let position = slot.lease.tokens();
-            let tokens = &slot.sequence.tokens[position..][..slot.planned];
-            step.batch.push(tokens, position, self.cache.pages(&slot.lease), slot.planned == slot.pending());
+        for Slot { lease, planned, .. } in &mut self.running {
+            self.cache.reserve_window(lease, lease.tokens() + *planned);
         }
+        step.batch.clear();
+        for Slot { sequence, lease, planned } in self.running.iter_mut().filter(|slot| slot.planned > 0) {
+            let pending = &sequence.tokens[lease.tokens()..];
+            self.cache.push_chunk(lease, &pending[..*planned], *planned == pending.len(), &mut step.batch);
+        }
+        step.chores.clear();
+        step.chores.extend(self.cache.take_chores());
     }
 
     /// Calls `next_token` for each sequence that got logits, in the batch's order. `None` ends it.
@@ -138,16 +142,12 @@ impl<T> Scheduler<T> {
             if lease.tokens() < sequence.tokens.len() {
                 return false;
             }
-            if sequence.generated_tokens() == 0 {
-                // Where a regenerate resumes, and a next turn that brings the reply back changed.
-                cache.advertise(lease, sequence.prompt_tokens - 1);
-            }
             let token = next_token(sequence);
             sequence.tokens.extend(token);
             token.is_none()
         });
         for slot in finished.collect::<Vec<_>>() {
-            retire(cache, slot);
+            cache.release(slot.lease);
         }
     }
 
@@ -187,7 +187,7 @@ impl<T> Scheduler<T> {
         }
     }
 
-    fn admit(&mut self, copies: &mut Vec<PageCopy>) {
+    fn admit(&mut self) {
         let mut index = 0;
         while self.running.len() < self.limits.slots && index < self.waiting.len() {
             let sequence = &mut self.waiting[index];
@@ -199,20 +199,17 @@ impl<T> Scheduler<T> {
                 continue;
             }
             let found = self.cache.find(&sequence.namespace, sequence.reusable());
-            sequence.awaited = self
-                .running
-                .iter()
-                .filter(|slot| slot.pending() > 1 && slot.sequence.namespace == sequence.namespace)
-                .map(|slot| (slot.sequence.id, common_prefix(&slot.sequence.tokens, sequence.reusable())))
-                .filter(|&(_, shared)| shared >= found.tokens() + WORTH_WAITING_FOR)
-                .max_by_key(|&(_, shared)| shared);
+            let resumption = found.resumption;
+            sequence.awaited = await_prefix(&mut self.running, sequence, resumption.position);
             if sequence.awaited.is_some() {
                 index += 1;
                 continue;
             }
             // Nobody overtakes a sequence that lacks memory, or a long prompt could wait for ever.
-            let Some(lease) = self.cache.acquire(found, sequence.tokens.len(), copies) else { return };
-            sequence.cached_tokens.get_or_insert(lease.tokens());
+            let Some(lease) = self.cache.acquire(found, &sequence.tokens, sequence.prompt_tokens) else {
+                return;
+            };
+            sequence.resumption.get_or_insert(resumption);
             let sequence = self.waiting.remove(index).expect("the index was checked");
             self.running.push(Slot { sequence, lease, planned: 0 });
         }
@@ -242,8 +239,15 @@ impl<T> Scheduler<T> {
     }
 }
 
-fn retire<T>(cache: &mut Cache, slot: Slot<T>) {
-    // Where the next turn of a chat resumes.
-    cache.advertise(&slot.lease, slot.lease.tokens());
-    cache.release(slot.lease);
+/// Finds the running prompt that is about to evaluate most of `sequence` beyond what is `cached`, and
+/// has it leave a checkpoint where the two part.
+fn await_prefix<T>(running: &mut [Slot<T>], sequence: &Sequence<T>, cached: usize) -> Option<(u64, usize)> {
+    let (shared, leader) = running
+        .iter_mut()
+        .filter(|slot| slot.pending() > 1 && slot.sequence.namespace == sequence.namespace)
+        .map(|slot| (common_prefix(&slot.sequence.tokens, sequence.reusable()), slot))
+        .filter(|(shared, slot)| *shared > slot.lease.tokens() && *shared >= cached + WORTH_WAITING_FOR)
+        .max_by_key(|&(shared, _)| shared)?;
+    leader.lease.share(shared);
+    Some((leader.sequence.id, shared))
 }

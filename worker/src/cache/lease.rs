@@ -1,0 +1,180 @@
+//! A running sequence's hold on the cache, from its start through each step to its end.
+
+use std::collections::VecDeque;
+
+use reprise_engine::{Batch, PAGE_TOKENS, PageId, Pool};
+
+use super::find::Found;
+use super::ladder::Ladder;
+use super::tree::{Namespace, NodeId};
+use super::{Cache, Chore};
+
+/// It must go back to [`Cache::release`].
+#[must_use]
+pub struct Lease {
+    pub(super) namespace: Namespace,
+    /// From the root on. The last is open unless it is full.
+    pub(super) path: Vec<NodeId>,
+    pub(super) tokens: usize,
+    /// For tokens to come.
+    pub(super) spare_pages: VecDeque<PageId>,
+    pub(super) spare_window_pages: VecDeque<PageId>,
+    pub(super) state: Option<PageId>,
+    pub(super) ladder: Ladder,
+    /// The positions that the current step is to make resumable, each with room for its state.
+    pub(super) planned: Vec<(usize, Option<PageId>)>,
+}
+
+impl Lease {
+    /// How many tokens have been evaluated.
+    pub fn tokens(&self) -> usize {
+        self.tokens
+    }
+
+    /// Asks for a checkpoint at a position still to come, where another request will branch off.
+    pub fn share(&mut self, position: usize) {
+        self.ladder.share(position);
+    }
+}
+
+impl Cache {
+    /// Starts a sequence from `found`, with pages for all its `tokens`, if other leases leave room.
+    pub fn acquire(&mut self, found: Found, tokens: &[u32], prompt_tokens: usize) -> Option<Lease> {
+        let Found { resumption, namespace, mut path, checkpoint, branches } = found;
+        let whole_pages = resumption.position / PAGE_TOKENS;
+        let shared = path[..whole_pages].iter().filter(|&&node| self.tree[node].pins > 0).count();
+        let pages = tokens.len().div_ceil(PAGE_TOKENS) - shared;
+        if !self.can_hold(pages, self.footprint.workspace()) {
+            return None;
+        }
+        self.clock += 1;
+        self.held += self.footprint.workspace();
+        path.iter().for_each(|&node| self.pin(node));
+        self.hold_window(&path, resumption.position);
+
+        let mut ladder = Ladder::new(self.footprint, &tokens[..prompt_tokens], |token| {
+            self.control_tokens.contains(&token)
+        });
+        if branches {
+            ladder.share(resumption.matched);
+        }
+        let part = path.drain(whole_pages..).next();
+        let (spare_pages, spare_window_pages, planned) = Default::default();
+        let tokens_so_far = whole_pages * PAGE_TOKENS;
+        let mut lease = Lease {
+            namespace,
+            path,
+            tokens: tokens_so_far,
+            spare_pages,
+            spare_window_pages,
+            state: None,
+            ladder,
+            planned,
+        };
+
+        checkpoint.inspect(|&id| self.checkpoints.touch(id, self.clock));
+        let saved = checkpoint.and_then(|id| self.checkpoints[id].state);
+        self.reappraise(&lease, resumption.position);
+        if self.footprint.has(Pool::States) {
+            // First of all: if this evicts the checkpoint, we get its very state and lose nothing.
+            let to = self.take(Pool::States);
+            self.memory.chores.extend(saved.map(|from| Chore::Copy {
+                pool: Pool::States,
+                from,
+                to,
+                tokens: 0,
+            }));
+            lease.state = Some(to);
+        }
+        if let Some(node) = part {
+            self.continue_page(&mut lease, node, resumption.position % PAGE_TOKENS);
+        }
+        if lease.state.is_none() && lease.ladder.is_anchor(lease.tokens) {
+            self.mark(&lease, lease.tokens, None);
+        }
+        assert!(self.reserve(&mut lease, tokens.len()), "the pages were counted above");
+        Some(lease)
+    }
+
+    /// Gets pages for `tokens` tokens in all, evicting if need be. False if other leases hold too much.
+    #[must_use]
+    pub fn reserve(&mut self, lease: &mut Lease, tokens: usize) -> bool {
+        let missing = tokens.div_ceil(PAGE_TOKENS).saturating_sub(lease.path.len() + lease.spare_pages.len());
+        let fits = self.can_hold(missing, 0);
+        if fits {
+            (0..missing).for_each(|_| self.add_spare_page(lease));
+        }
+        fits
+    }
+
+    /// Gets the window pages for a step that takes the lease to `end`. They were promised at its start.
+    pub fn reserve_window(&mut self, lease: &mut Lease, end: usize) {
+        if self.footprint.has(Pool::WindowPages) {
+            for _ in lease.path.len() + lease.spare_window_pages.len()..end.div_ceil(PAGE_TOKENS) {
+                lease.spare_window_pages.push_back(self.take(Pool::WindowPages));
+            }
+        }
+    }
+
+    /// Adds the lease's next `tokens` to `batch`. Every lease in the step must have its window pages
+    /// by now, because checkpoints take whatever memory is left.
+    pub fn push_chunk(&mut self, lease: &mut Lease, tokens: &[u32], wants_logits: bool, batch: &mut Batch) {
+        self.plan_marks(lease, lease.tokens + tokens.len());
+        let nodes = lease.path.iter().map(|&node| &self.tree[node]);
+        let pages = nodes.clone().map(|node| node.page).chain(lease.spare_pages.iter().copied());
+        batch.push(tokens, lease.tokens, pages, wants_logits);
+        if self.footprint.has(Pool::WindowPages) {
+            let first = self.footprint.first_window_page(lease.tokens);
+            let held = nodes.skip(first).map(|node| node.window.expect("a lease holds its window").page);
+            batch.set_window_pages(first, held.chain(lease.spare_window_pages.iter().copied()));
+        }
+        if let Some(state) = lease.state {
+            batch.set_state(state);
+            lease
+                .planned
+                .iter()
+                .for_each(|&(position, to)| to.into_iter().for_each(|to| batch.save_state(position, to)));
+        }
+    }
+
+    /// Records that the step has evaluated `tokens`.
+    pub fn commit(&mut self, lease: &mut Lease, tokens: &[u32]) {
+        let window_start = self.footprint.first_window_page(lease.tokens);
+        self.append(lease, tokens);
+        while let Some((position, state)) = lease.planned.pop() {
+            self.mark(lease, position, state);
+        }
+        let left_behind =
+            lease.path.iter().take(self.footprint.first_window_page(lease.tokens)).skip(window_start);
+        left_behind.for_each(|&node| self.release_window_page(node));
+    }
+
+    /// The sequence's own state becomes the checkpoint from which the next turn of a chat resumes.
+    pub fn release(&mut self, mut lease: Lease) {
+        lease.ladder.end_reply(lease.tokens);
+        self.reappraise(&lease, lease.tokens);
+        self.mark(&lease, lease.tokens, lease.state);
+        if let Some(last) = lease.path.last_mut().filter(|last| self.tree[**last].open) {
+            *last = self.close(*last);
+        }
+        for &node in lease.path.iter().skip(self.footprint.first_window_page(lease.tokens)) {
+            self.release_window_page(node);
+        }
+        self.held -= self.footprint.workspace() + lease.spare_pages.len() * self.footprint.bytes(Pool::Pages);
+        self.memory.free(Pool::Pages, lease.spare_pages);
+        self.memory.free(Pool::WindowPages, lease.spare_window_pages);
+        for node in lease.path {
+            self.tree[node].last_used = self.clock;
+            self.unpin(node);
+        }
+    }
+
+    pub(super) fn add_spare_page(&mut self, lease: &mut Lease) {
+        lease.spare_pages.push_back(self.take(Pool::Pages));
+        self.held += self.footprint.bytes(Pool::Pages);
+    }
+
+    fn can_hold(&self, pages: usize, other_bytes: usize) -> bool {
+        self.held + pages * self.footprint.bytes(Pool::Pages) + other_bytes <= self.memory.budget
+    }
+}

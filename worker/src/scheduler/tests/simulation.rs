@@ -1,0 +1,231 @@
+//! A pretend model whose pages and states remember their whole prefix, so that any wrong reuse shows.
+
+use std::collections::HashMap;
+
+use proptest::test_runner::{Config, RngSeed};
+use reprise_engine::{Batch, ModelShape, PAGE_TOKENS, PageId, Pool};
+use reprise_proto::CacheEntry;
+
+use crate::cache::{Cache, Changes, Chore, Footprint, Resumption};
+use crate::scheduler::{Limits, Scheduler, Step};
+
+pub const LIMITS: Limits = Limits { slots: 4, prefill_tokens: 200, prefill_tokens_beside_decode: 50 };
+pub const CONTROL_TOKEN: u32 = 2;
+
+pub const DENSE: ModelShape = ModelShape {
+    vocab_size: 0,
+    trained_context: 0,
+    page_bytes: 4096,
+    window_page_bytes: 0,
+    state_bytes: 0,
+    window: 0,
+    multiply_adds_per_token: 0,
+};
+pub const WINDOW: ModelShape = ModelShape { window_page_bytes: 6000, window: 128, ..DENSE };
+pub const HYBRID: ModelShape = ModelShape { state_bytes: 30_000, ..DENSE };
+pub const SHAPES: [ModelShape; 5] = [
+    DENSE,
+    WINDOW,
+    HYBRID,
+    ModelShape { page_bytes: 0, window: 20, ..WINDOW },
+    ModelShape { state_bytes: 2500, window: 150, ..WINDOW },
+];
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn text(start: u32, length: u32) -> Vec<u32> {
+    (start..start + length).collect()
+}
+
+/// Stands for what a model computes at a token, which depends on every token before it.
+fn advance(before: u64, token: u32) -> u64 {
+    (before.rotate_left(23) ^ u64::from(token)).wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+pub struct Request {
+    pub prompt: Vec<u32>,
+    pub max_tokens: usize,
+    pub reply: Vec<u32>,
+    pub resumption: Resumption,
+}
+
+pub struct Simulation {
+    pub scheduler: Scheduler<usize>,
+    pub requests: Vec<Request>,
+    pub finished: Vec<usize>,
+    pub evaluated: usize,
+    pub heard: HashMap<CacheEntry, u32>,
+    shape: ModelShape,
+    budget: usize,
+    /// Whatever has been written and not discarded. A state uses only its first value.
+    memory: HashMap<(Pool, PageId), [u64; PAGE_TOKENS]>,
+}
+
+impl Simulation {
+    pub fn new(shape: ModelShape, budget: usize) -> Self {
+        let footprint = Footprint::new(shape, LIMITS.prefill_tokens);
+        let cache = Cache::new("model".into(), [CONTROL_TOKEN].into(), footprint, budget);
+        let (requests, finished, heard, memory) = Default::default();
+        Self {
+            scheduler: Scheduler::new(cache, LIMITS),
+            requests,
+            finished,
+            evaluated: 0,
+            heard,
+            shape,
+            budget,
+            memory,
+        }
+    }
+
+    pub fn roomy(shape: ModelShape) -> Self {
+        Self::new(shape, 1 << 40)
+    }
+
+    /// With room for one sequence of `tokens`, and `checkpoints` beside it.
+    pub fn fitting(shape: ModelShape, tokens: usize, checkpoints: usize) -> Self {
+        let footprint = Footprint::new(shape, LIMITS.prefill_tokens);
+        Self::new(shape, footprint.budget_for(tokens) + checkpoints * footprint.checkpoint_bytes())
+    }
+
+    pub fn submit_as(&mut self, namespace: u8, skip_cache: bool, prompt: &[u32], max_tokens: usize) -> usize {
+        let id = self.requests.len();
+        let (reply, resumption) = Default::default();
+        self.requests.push(Request { prompt: prompt.to_vec(), max_tokens, reply, resumption });
+        self.scheduler.submit(id, [namespace].into(), prompt.to_vec(), skip_cache);
+        id
+    }
+
+    pub fn submit(&mut self, prompt: &[u32], max_tokens: usize) -> usize {
+        self.submit_as(0, false, prompt, max_tokens)
+    }
+
+    pub fn run(&mut self, prompt: &[u32], max_tokens: usize) -> &Request {
+        let id = self.submit(prompt, max_tokens);
+        self.drain();
+        &self.requests[id]
+    }
+
+    /// Runs one request to its end, and returns how much of it was cached.
+    pub fn cached(&mut self, prompt: &[u32], max_tokens: usize) -> usize {
+        self.run(prompt, max_tokens).resumption.position
+    }
+
+    /// Where `tokens` would resume, without disturbing the cache.
+    pub fn probe(&self, tokens: &[u32]) -> usize {
+        self.scheduler.cache.find(&[0].into(), tokens).resumption.position
+    }
+
+    pub fn drain(&mut self) {
+        for _ in 0..100_000 {
+            if self.scheduler.is_idle() {
+                return;
+            }
+            self.step();
+        }
+        panic!("the scheduler makes no progress");
+    }
+
+    pub fn step(&mut self) -> Step {
+        let mut step = Step::default();
+        self.scheduler.plan(&mut step);
+        assert_eq!(step.batch.tokens().is_empty(), self.scheduler.is_idle());
+        step.chores.iter().for_each(|&chore| self.do_chore(chore));
+        let mut outputs = self.evaluate(&step.batch).into_iter();
+        self.scheduler.finish_step(|sequence| {
+            let request = &mut self.requests[sequence.owner];
+            request.resumption = sequence.resumption();
+            // Few distinct tokens, so that replies often repeat one another.
+            let token = (outputs.next().unwrap() >> 63) as u32;
+            request.reply.push(token);
+            let goes_on = request.reply.len() < request.max_tokens;
+            if !goes_on {
+                self.finished.push(sequence.owner);
+            }
+            goes_on.then_some(token)
+        });
+        assert_eq!(outputs.next(), None);
+        self.audit();
+        step
+    }
+
+    fn do_chore(&mut self, chore: Chore) {
+        match chore {
+            Chore::Copy { pool, from, to, tokens } => {
+                let (from, length) = (self.memory[&(pool, from)], tokens.max(1));
+                self.item(pool, to)[..length].copy_from_slice(&from[..length]);
+            }
+            Chore::Discard(pool, id) => _ = self.memory.remove(&(pool, id)),
+        }
+    }
+
+    fn item(&mut self, pool: Pool, id: PageId) -> &mut [u64; PAGE_TOKENS] {
+        self.memory.entry((pool, id)).or_insert([0; PAGE_TOKENS])
+    }
+
+    /// Checks that each chunk finds in memory exactly what a cold run would have put there.
+    fn evaluate(&mut self, batch: &Batch) -> Vec<u64> {
+        let slots = self.scheduler.running.iter().filter(|slot| slot.planned > 0);
+        let sequences: Vec<_> =
+            slots.map(|slot| (slot.sequence.namespace[0], slot.sequence.tokens.clone())).collect();
+        let mut outputs = Vec::new();
+        for (chunk, (namespace, tokens)) in batch.chunks().iter().zip(sequences) {
+            assert_eq!(batch.tokens()[chunk.rows.clone()], tokens[chunk.position..chunk.end()]);
+            let cold = tokens.iter().scan(u64::from(namespace), |value, &token| {
+                *value = advance(*value, token);
+                Some(*value)
+            });
+            let cold: Vec<_> = cold.collect();
+
+            let mut layers = vec![(Pool::Pages, batch.pages(chunk), 0, 0)];
+            if self.shape.window > 0 {
+                let first_seen = (chunk.position + 1).saturating_sub(self.shape.window);
+                layers.push((
+                    Pool::WindowPages,
+                    batch.window_pages(chunk),
+                    chunk.first_window_page,
+                    first_seen,
+                ));
+            }
+            for (pool, pages, first_page, first_seen) in layers {
+                for page in first_seen / PAGE_TOKENS..chunk.end().div_ceil(PAGE_TOKENS) {
+                    let stored = self.item(pool, pages[page - first_page]);
+                    for (stored, position) in stored.iter_mut().zip(page * PAGE_TOKENS..chunk.end()) {
+                        if position >= chunk.position {
+                            *stored = cold[position];
+                        }
+                        assert!(position < first_seen || *stored == cold[position], "{pool:?} at {position}");
+                    }
+                }
+            }
+            if self.shape.state_bytes > 0 {
+                let own = chunk.state.unwrap();
+                assert!(chunk.position == 0 || self.item(Pool::States, own)[0] == cold[chunk.position - 1]);
+                for &(position, to) in batch.saves(chunk).iter().chain(&[(chunk.end(), own)]) {
+                    self.item(Pool::States, to)[0] = cold[position - 1];
+                }
+            }
+            outputs.extend(chunk.wants_logits.then_some(cold[chunk.end() - 1]));
+        }
+        self.evaluated += batch.tokens().len();
+        outputs
+    }
+
+    pub fn audit(&mut self) {
+        assert!(self.memory.keys().map(|&(pool, _)| self.shape.bytes(pool)).sum::<usize>() <= self.budget);
+        assert!(
+            self.memory.keys().all(|&(pool, id)| (id.index() + 1) * self.shape.bytes(pool) <= self.budget)
+        );
+
+        let Changes { added, removed } = self.scheduler.take_cache_changes();
+        added.into_iter().for_each(|entry| *self.heard.entry(entry).or_default() += 1);
+        removed.iter().for_each(|entry| *self.heard.get_mut(entry).unwrap() -= 1);
+        self.heard.retain(|_, count| *count > 0);
+
+        let Scheduler { cache, running, .. } = &self.scheduler;
+        cache.audit(&running.iter().map(|slot| &slot.lease).collect::<Vec<_>>());
+        assert_eq!(self.heard, cache.advertised());
+    }
+}
