@@ -125,7 +125,8 @@ impl Worker for FakeWorker {
         let prefilled = Event::Prefilled(Prefilled {
             cached_tokens: CACHED_TOKENS,
             prompt_ms: 4.0,
-            ..Prefilled::default()
+            matched_tokens: CACHED_TOKENS,
+            miss: None,
         });
         let tokens = ids.into_iter().enumerate().map(move |(at, id)| token(id, at, request.top_logprobs));
         let hang = stream::pending().take(usize::from(matches!(self.script, Script::Hang(_))));
