@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use candle_core::quantized::GgmlDType;
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
-use candle_core::{D, DType as Float, Device, Tensor};
+use candle_core::{D, Device, Tensor};
 
 use super::{Backend, Heads, Norm};
 use crate::files::{self, DType};
@@ -16,7 +16,7 @@ const DEVICE: &Device = &Device::Cpu;
 #[derive(Default)]
 pub struct Candle {
     layers: Vec<Heads>,
-    /// For each page and layer, `[tokens, keys then values]` in f16, as far as it has been written.
+    /// For each page and layer, `[tokens, keys then values]`, as far as it has been written.
     pages: HashMap<(PageId, usize), Tensor>,
     host: Vec<f32>,
 }
@@ -47,7 +47,7 @@ impl Backend for Candle {
     }
 
     fn page_bytes(layers: &[Heads]) -> usize {
-        layers.iter().map(|heads| PAGE_TOKENS * 2 * heads.key_width() * Float::F16.size_in_bytes()).sum()
+        layers.iter().map(|heads| PAGE_TOKENS * 2 * heads.key_width() * size_of::<f32>()).sum()
     }
 
     fn reserve_pages(&mut self, layers: &[Heads], _count: usize) -> Result<()> {
@@ -111,13 +111,13 @@ impl Backend for Candle {
         let queries = rotate(&qkv.0.narrow(1, 0, query_width)?, &angles.0)?;
         let keys = rotate(&qkv.0.narrow(1, query_width, key_width)?, &angles.0)?;
         let values = qkv.0.narrow(1, query_width + key_width, key_width)?;
-        let fresh = Tensor::cat(&[keys, values], 1)?.to_dtype(Float::F16)?;
+        let fresh = Tensor::cat(&[keys, values], 1)?;
 
         let mut attended = Vec::new();
         for chunk in batch.chunks() {
             let own = |rows: &Tensor| rows.narrow(0, chunk.rows.start, chunk.rows.len());
             let stored = self.append(layer, batch.pages(chunk), chunk.position, &own(&fresh)?)?;
-            attended.push(attention(&own(&queries)?, &stored.to_dtype(Float::F32)?, heads)?);
+            attended.push(attention(&own(&queries)?, &stored, heads)?);
         }
         out.0 = Tensor::cat(&attended, 0)?;
         Ok(())

@@ -1,7 +1,10 @@
-//! The pages of keys and values, in f16.
+//! The pages of keys and values.
 //!
-//! Within a page each key head of each layer has its keys, in panels of sixteen tokens, and then its
-//! values, in panels of sixteen dimensions. Both are thus in the layout that the float tile multiplies.
+//! Within a page each key head of each layer has its keys, in panels of sixteen tokens, their scales, and
+//! its values, in panels of sixteen dimensions. Both are thus in the layout that the float tile multiplies.
+//!
+//! Values are f16. Keys are i16 with a scale for each token: their few large dimensions decide the
+//! scores, and f16 would round those sixteen times more coarsely.
 
 use half::f16;
 use memmap2::MmapMut;
@@ -14,6 +17,8 @@ use crate::{PAGE_TOKENS, PageId, Result};
 
 type Step = [f16; LANES];
 
+const SCALE_STEPS: usize = PAGE_TOKENS * size_of::<f32>() / size_of::<Step>();
+
 /// Where one key head of one layer lies in every page.
 #[derive(Clone, Copy)]
 pub struct HeadSlot {
@@ -24,7 +29,7 @@ pub struct HeadSlot {
 
 impl HeadSlot {
     fn key_steps(size: usize) -> usize {
-        PAGE_TOKENS / LANES * size
+        PAGE_TOKENS / LANES * size + SCALE_STEPS
     }
 
     fn steps(size: usize) -> usize {
@@ -33,6 +38,10 @@ impl HeadSlot {
 
     fn keys_at(self, page: PageId) -> usize {
         page.index() * self.page_steps + self.offset
+    }
+
+    fn scales_at(self, page: PageId) -> usize {
+        self.values_at(page) - SCALE_STEPS
     }
 
     fn values_at(self, page: PageId) -> usize {
@@ -84,9 +93,11 @@ impl Pages {
         discard(&mut self.memory, page.index() * bytes..(page.index() + 1) * bytes)
     }
 
-    /// The keys of the `strip`th [`STRIP`] tokens of a page.
-    pub fn keys(&self, slot: HeadSlot, page: PageId, strip: usize) -> &FloatStrip<f16> {
-        self.strip(slot.keys_at(page), STRIP_PANELS * slot.size, strip)
+    /// The keys of the `strip`th [`STRIP`] tokens of a page, and their scales.
+    pub fn keys(&self, slot: HeadSlot, page: PageId, strip: usize) -> (&FloatStrip<i16>, &[[f32; LANES]]) {
+        let keys = self.strip(slot.keys_at(page), STRIP_PANELS * slot.size, strip);
+        let scales = self.strip(slot.scales_at(page), SCALE_STEPS * STRIP / PAGE_TOKENS, strip);
+        (bytemuck::cast_slice(keys), bytemuck::cast_slice(scales))
     }
 
     /// The `strip`th [`STRIP`] dimensions of a page's values.
@@ -121,10 +132,22 @@ impl PageWriter<'_> {
         value: &[f32],
     ) {
         let key_at = (slot.keys_at(page) + token / LANES * slot.size) * LANES + token % LANES;
+        // The floor keeps the inverse finite for a key of zeros.
+        let mut largest = simd.splat(1e-30);
+        for key in key.chunks(LANES) {
+            let key = load_padded(simd, key);
+            largest = simd.max(simd.max(key, simd.sub(simd.splat(0.0), key)), largest);
+        }
+        let scale = simd.max_lane(largest) / f32::from(i16::MAX);
+        // SAFETY: these two halves belong to `token`.
+        unsafe { self.0.part(slot.scales_at(page) * LANES + 2 * token, 2) }
+            .copy_from_slice(bytemuck::cast_slice(&[scale]));
         for (index, key) in key.chunks(LANES).enumerate() {
-            for (dimension, half) in (index * LANES..).zip(&narrow(simd, key)[..key.len()]) {
+            let codes =
+                simd.to_int_array(simd.round(simd.mul(load_padded(simd, key), simd.splat(1.0 / scale))));
+            for (dimension, code) in (index * LANES..).zip(&codes[..key.len()]) {
                 // SAFETY: this lane of the panel belongs to `token`.
-                unsafe { self.0.part(key_at + dimension * LANES, 1)[0] = *half };
+                unsafe { self.0.part(key_at + dimension * LANES, 1)[0] = bytemuck::cast(*code as i16) };
             }
         }
         for (panel, value) in value.chunks(LANES).enumerate() {
@@ -135,14 +158,19 @@ impl PageWriter<'_> {
     }
 }
 
-/// Saturates: an infinite value would turn the zero weight of a masked token into NaN.
 #[inline(always)]
-fn narrow<S: Simd>(simd: S, values: &[f32]) -> Step {
+fn load_padded<S: Simd>(simd: S, values: &[f32]) -> S::F32 {
     let mut padded = [0.0; LANES];
     match values.first_chunk() {
         Some(whole) => padded = *whole,
         None => padded[..values.len()].copy_from_slice(values),
     }
+    simd.load(&padded)
+}
+
+/// Saturates: an infinite value would turn the zero weight of a masked token into NaN.
+#[inline(always)]
+fn narrow<S: Simd>(simd: S, values: &[f32]) -> Step {
     let (lowest, highest) = (simd.splat(f16::MIN.to_f32_const()), simd.splat(f16::MAX.to_f32_const()));
-    simd.to_f16(simd.min(simd.max(simd.load(&padded), lowest), highest))
+    simd.to_f16(simd.min(simd.max(load_padded(simd, values), lowest), highest))
 }

@@ -5,7 +5,7 @@
 
 use super::pages::{HeadSlot, Pages};
 use super::simd::{LANES, Simd};
-use super::tile::{MAX_ROWS, STRIP, Strided, Tile, multiply_floats};
+use super::tile::{MAX_ROWS, STRIP, STRIP_PANELS, Strided, Tile, multiply_floats};
 use crate::{PAGE_TOKENS, PageId};
 
 pub const SPAN_TOKENS: usize = 4 * PAGE_TOKENS;
@@ -80,11 +80,15 @@ impl Span<'_> {
         let mut tile = Tile::default();
 
         for first in (0..keys).step_by(STRIP) {
-            let strip =
+            let (strip, scales) =
                 self.store.keys(self.slot, self.pages[first / PAGE_TOKENS], first % PAGE_TOKENS / STRIP);
             multiply_floats(simd, queries, strip, head_size, false, &mut tile);
             for row in 0..rows {
-                scores.0[row * SCORE_STRIDE + first..][..STRIP].copy_from_slice(tile.row(row));
+                let scores = scores.0[row * SCORE_STRIDE + first..].as_chunks_mut().0;
+                for panel in 0..STRIP_PANELS {
+                    scores[panel] =
+                        simd.to_array(simd.mul(simd.load(&tile.0[row][panel]), simd.load(&scales[panel])));
+                }
             }
         }
         for row in 0..rows {

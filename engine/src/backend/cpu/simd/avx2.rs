@@ -74,6 +74,9 @@ impl Simd for Avx2 {
             let widened = both!(|i| _mm256_cvtepu16_epi32(_mm_loadu_si128(values[8 * i..].as_ptr().cast())));
             both!(|i| _mm256_castsi256_ps(_mm256_slli_epi32::<16>(widened[i])))
         }
+        fn load_i16(values: &[i16; LANES]) -> F32 {
+            both!(|i| _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(_mm_loadu_si128(values[8 * i..].as_ptr().cast()))))
+        }
         fn to_f16(a: F32) -> [f16; LANES] {
             bytemuck::cast(both!(|i| _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a[i])))
         }

@@ -50,6 +50,9 @@ impl Simd for Avx512 {
             let widened = _mm512_cvtepu16_epi32(_mm256_loadu_si256(values.as_ptr().cast()));
             _mm512_castsi512_ps(_mm512_slli_epi32::<16>(widened))
         }
+        fn load_i16(values: &[i16; LANES]) -> __m512 {
+            _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(_mm256_loadu_si256(values.as_ptr().cast())))
+        }
         fn to_array(a: __m512) -> [f32; LANES] { transmute::<__m512, [f32; LANES]>(a) }
         fn to_f16(a: __m512) -> [f16; LANES] { bytemuck::cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)) }
 

@@ -39,6 +39,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load(self, values: &[f32; LANES]) -> Self::F32;
     fn load_f16(self, values: &[f16; LANES]) -> Self::F32;
     fn load_bf16(self, values: &[bf16; LANES]) -> Self::F32;
+    fn load_i16(self, values: &[i16; LANES]) -> Self::F32;
     fn to_array(self, a: Self::F32) -> [f32; LANES];
     fn to_f16(self, a: Self::F32) -> [f16; LANES];
 
@@ -154,6 +155,13 @@ impl Element for bf16 {
     #[inline(always)]
     fn load<S: Simd>(simd: S, values: &[Self; LANES]) -> S::F32 {
         simd.load_bf16(values)
+    }
+}
+
+impl Element for i16 {
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, values: &[Self; LANES]) -> S::F32 {
+        simd.load_i16(values)
     }
 }
 
