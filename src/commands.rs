@@ -93,8 +93,8 @@ async fn start_workers(
     count: usize,
     shutdown: &Shutdown,
 ) -> Result<Option<(Vec<Worker>, Failures)>> {
+    let devices = flags.device.clone();
     let config = Config {
-        device: flags.device,
         replicas: flags.replicas,
         threads: flags.threads,
         slots: flags.parallel,
@@ -103,7 +103,7 @@ async fn start_workers(
     };
     let started = async {
         let model = tokio::task::spawn_blocking(|| open_model(flags)).await??;
-        Ok(Some(reprise_worker::launch(&model, config, count).await?))
+        Ok(Some(reprise_worker::launch(&model, devices, config, count).await?))
     };
     tokio::select! {
         started = started => started,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser};
-use reprise_worker::Device;
+use reprise_worker::Devices;
 
 const DEFAULT_PORT: u16 = 8080;
 
@@ -94,11 +94,12 @@ pub struct ModelFlags {
     /// Threads for each replica [default: its share of the cores]
     #[arg(short, long, env = "REPRISE_THREADS", value_parser = count())]
     pub threads: Option<usize>,
-    /// auto, cpu, cpu:avx512, cpu:avx2, cpu:portable or reference
+    /// auto (every GPU, or else the CPU), cpu, cuda:N[,N] (a replica on each), cpu:avx512, cpu:avx2,
+    /// cpu:portable or reference
     #[arg(long, env = "REPRISE_DEVICE", default_value = "auto")]
-    pub device: Device,
+    pub device: Devices,
     /// Each worker's memory for running and cached requests, in MiB or with a unit (8GiB)
-    /// [default: a quarter of what the weights leave]
+    /// [default: a quarter of what the weights leave, or on a GPU all that it can spare]
     #[arg(long, env = "REPRISE_CACHE_RAM", value_name = "SIZE", value_parser = memory_size)]
     pub cache_ram: Option<ByteSize>,
 }

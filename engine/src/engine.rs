@@ -3,7 +3,7 @@
 use crate::backend::Backend;
 use crate::families::{self, Loader};
 use crate::layers::{Activations, Model};
-use crate::{Batch, ModelFiles, PageId, Pool, Result};
+use crate::{Batch, ModelFiles, PageId, Pool, Result, Scored};
 
 /// A size is zero if the model has no layers of that kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,7 +37,10 @@ pub trait Engine {
     /// Engines that agree on this, and on the model, compute the same bits.
     fn numerics_id(&self) -> String;
 
-    /// Makes room for items `0..count`, dropping any from before. They take memory only once written.
+    /// The bytes that a GPU has left for pages. Other devices have no memory of their own.
+    fn spare_device_memory(&self) -> Result<u64>;
+
+    /// Makes room for items `0..count`, dropping any from before. Host memory is taken only once written.
     fn reserve(&mut self, pool: Pool, count: usize) -> Result<()>;
 
     /// Afterwards the page `to` starts with the first `tokens` tokens of `from`. A state is copied whole.
@@ -48,6 +51,9 @@ pub trait Engine {
 
     /// Evaluates `batch`. Returns one row of `vocab_size` logits for each chunk that wants them.
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]>;
+
+    /// Like `forward`, but returns only [`select_top`](crate::select_top) of each row. A GPU keeps the rest.
+    fn forward_top(&mut self, batch: &Batch, count: usize) -> Result<&[Vec<Scored>]>;
 }
 
 pub struct Loaded<B: Backend> {
@@ -55,12 +61,33 @@ pub struct Loaded<B: Backend> {
     model: Model<B>,
     shape: ModelShape,
     activations: Activations<B>,
+    top: Vec<Vec<Scored>>,
 }
 
-impl<B: Backend + 'static> Loaded<B> {
-    pub fn boxed(mut backend: B, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<Box<dyn Engine>> {
+impl<B: Backend> Loaded<B> {
+    pub fn boxed(mut backend: B, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<Box<dyn Engine>>
+    where
+        B: 'static,
+    {
         let model = families::load(Loader::new(files, &mut backend, progress))?;
-        Ok(Box::new(Self { backend, shape: model.shape(), model, activations: Activations::default() }))
+        Ok(Box::new(Self {
+            backend,
+            shape: model.shape(),
+            model,
+            activations: Activations::default(),
+            top: Vec::new(),
+        }))
+    }
+
+    /// Returns the number of rows of logits.
+    fn evaluate(&mut self, batch: &Batch) -> Result<usize> {
+        let Self { backend, model, activations, .. } = self;
+        assert!(
+            batch.tokens().iter().all(|&token| (token as usize) < model.vocab_size),
+            "token out of range"
+        );
+        backend.step(batch, |backend| model.forward(backend, batch, activations))?;
+        Ok(batch.output_rows().count())
     }
 }
 
@@ -71,6 +98,10 @@ impl<B: Backend> Engine for Loaded<B> {
 
     fn numerics_id(&self) -> String {
         self.backend.numerics_id()
+    }
+
+    fn spare_device_memory(&self) -> Result<u64> {
+        self.backend.spare_device_memory()
     }
 
     fn reserve(&mut self, pool: Pool, count: usize) -> Result<()> {
@@ -92,12 +123,18 @@ impl<B: Backend> Engine for Loaded<B> {
     }
 
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]> {
-        let vocab_size = self.model.vocab_size;
-        assert!(batch.tokens().iter().all(|&token| (token as usize) < vocab_size), "token out of range");
-        self.model.forward(&mut self.backend, batch, &mut self.activations)?;
-        match batch.output_rows().next() {
-            Some(_) => self.backend.read(&self.activations.logits),
-            None => Ok(&[]),
+        match self.evaluate(batch)? {
+            0 => Ok(&[]),
+            _ => self.backend.read(&self.activations.logits),
         }
+    }
+
+    fn forward_top(&mut self, batch: &Batch, count: usize) -> Result<&[Vec<Scored>]> {
+        let outputs = self.evaluate(batch)?;
+        self.top.resize_with(outputs.max(self.top.len()), Vec::new);
+        if outputs > 0 {
+            self.backend.read_top(&self.activations.logits, count, &mut self.top[..outputs])?;
+        }
+        Ok(&self.top[..outputs])
     }
 }

@@ -1,5 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use bytesize::ByteSize;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +20,15 @@ pub enum Error {
 
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: std::io::Error },
+
+    #[error("there is no GPU cuda:{index}: {reason}")]
+    NoGpu { index: usize, reason: String },
+
+    #[error("{what} needs {} of memory on cuda:{index}, which can spare only {}", ByteSize(*needed), ByteSize(*spare))]
+    GpuMemory { index: usize, what: &'static str, needed: u64, spare: u64 },
+
+    #[error("CUDA failed: {0}")]
+    Cuda(String),
 
     #[error(transparent)]
     Candle(#[from] candle_core::Error),

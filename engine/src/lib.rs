@@ -12,9 +12,11 @@ mod families;
 mod files;
 mod layers;
 mod rope;
+mod top;
 
 pub use batch::{Batch, Chunk, PAGE_TOKENS, PageId, Pool};
-pub use device::{Device, Kernels, Threads, load};
+pub use device::{Device, Devices, Kernels, Threads, load};
 pub use engine::{Engine, ModelShape};
 pub use error::{Error, Result};
 pub use files::{FileFormat, ModelFiles};
+pub use top::{Scored, select_top};

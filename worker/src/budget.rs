@@ -40,6 +40,12 @@ impl Budget {
         Ok(Self { usual: asked.unwrap_or(left / DEFAULT_SHARE), most: asked.unwrap_or(left) })
     }
 
+    /// A GPU has no other use for what it can `spare`.
+    pub fn on_gpu(spare: u64, asked: Option<u64>) -> Self {
+        let bytes = asked.unwrap_or(spare);
+        Self { usual: bytes, most: bytes }
+    }
+
     /// Without `context`, a request may use as much of the trained context as the cache can hold.
     pub fn capacity(
         self,

@@ -17,6 +17,11 @@ pub enum Error {
     #[error("{needed} of memory is needed for {what}, but only {available} is available")]
     OutOfMemory { what: &'static str, needed: ByteSize, available: ByteSize },
 
+    #[error(
+        "each replica needs a GPU of its own, so {gpus} cannot serve {workers} worker(s) of {replicas} replica(s)"
+    )]
+    GpusDoNotDivide { gpus: usize, workers: usize, replicas: usize },
+
     #[error("cannot start a replica's thread: {0}")]
     Thread(std::io::Error),
 

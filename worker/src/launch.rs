@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use reprise_engine::{Device, Pool, Threads};
+use reprise_engine::{Device, Devices, Pool, Threads};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
 use crate::advertiser::Advertiser;
 use crate::budget::{Budget, available_memory};
 use crate::cache::{Cache, Footprint};
-use crate::placement::Cores;
+use crate::placement::place;
 use crate::replica::Replica;
 use crate::scheduler::{Limits, Scheduler};
 use crate::service::{ReplicaHandle, ReplicaInfo, Worker};
@@ -19,11 +19,12 @@ use crate::{Error, Model};
 /// Enough to repay fetching the weights, and little enough that a cancelled prompt soon stops.
 const PREFILL_TOKENS: usize = 512;
 const PREFILL_TOKENS_BESIDE_DECODE: usize = 128;
+/// A GPU needs this many times more to be kept busy.
+const GPU_PREFILL_FACTOR: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    pub device: Device,
-    /// In each worker.
+    /// In each worker. On GPUs, one stands for as many as there are.
     pub replicas: usize,
     /// For each replica.
     pub threads: Option<usize>,
@@ -45,23 +46,27 @@ impl Failures {
 /// Returns once every replica can serve.
 pub async fn launch(
     model: &Arc<Model>,
+    devices: Devices,
     config: Config,
     workers: usize,
 ) -> Result<(Vec<Worker>, Failures), Error> {
-    let (replicas, weights) = (workers * config.replicas, model.files.weight_bytes());
-    let cache_bytes = config.cache_bytes.map(|bytes| bytes / config.replicas as u64);
-    let budget = Budget::divide(available_memory(), replicas as u64, weights, cache_bytes)?;
+    let placements = place(&devices.resolve(), workers, config.replicas, config.threads)?;
+    let (replicas, weights) = (placements.len(), model.files.weight_bytes());
+    let cache_bytes = config.cache_bytes.map(|bytes| bytes / (replicas / workers) as u64);
+    let host_budget = match placements[0] {
+        (Device::Cuda(_), _) => None,
+        _ => Some(Budget::divide(available_memory(), replicas as u64, weights, cache_bytes)?),
+    };
     let style =
         ProgressStyle::with_template("loading {wide_bar} {bytes}/{total_bytes}").expect("a valid template");
     let progress = ProgressBar::new(weights * replicas as u64).with_style(style);
     let (failures, first_failure) = mpsc::channel(1);
 
-    let placements = Cores::detect().divide(replicas, config.threads);
-    let workers = placements.chunks(config.replicas).map(|placements| {
+    let workers = placements.chunks(replicas / workers).map(|placements| {
         let advertiser = Arc::new(Advertiser::new(placements.len()));
-        let replicas = placements.iter().enumerate().map(|(index, threads)| {
+        let replicas = placements.iter().cloned().enumerate().map(|(index, (device, threads))| {
             let (model, advertiser, progress) = (model.clone(), advertiser.clone(), progress.clone());
-            Plan { model, config, index, threads: threads.clone(), budget, advertiser, progress }
+            Plan { model, config, index, device, threads, host_budget, cache_bytes, advertiser, progress }
                 .start(failures.clone())
         });
         let replicas = futures::future::try_join_all(replicas);
@@ -76,8 +81,11 @@ struct Plan {
     model: Arc<Model>,
     config: Config,
     index: usize,
+    device: Device,
     threads: Threads,
-    budget: Budget,
+    /// A GPU's budget is known only once the weights are on it.
+    host_budget: Option<Budget>,
+    cache_bytes: Option<u64>,
     advertiser: Arc<Advertiser>,
     progress: ProgressBar,
 }
@@ -103,11 +111,15 @@ impl Plan {
     }
 
     fn load(self) -> Result<(Replica, ReplicaInfo), Error> {
-        let Self { model, config, index, threads, budget, advertiser, progress } = self;
-        let mut engine =
-            reprise_engine::load(&model.files, config.device, &threads, &|bytes| progress.inc(bytes))?;
+        let Self { model, config, index, device, threads, host_budget, cache_bytes, advertiser, progress } =
+            self;
+        let mut engine = reprise_engine::load(&model.files, device, &threads, &|bytes| progress.inc(bytes))?;
         let shape = engine.shape();
-        let footprint = Footprint::new(shape, PREFILL_TOKENS);
+        let (budget, prefill_factor) = match host_budget {
+            Some(budget) => (budget, 1),
+            None => (Budget::on_gpu(engine.spare_device_memory()?, cache_bytes), GPU_PREFILL_FACTOR),
+        };
+        let footprint = Footprint::new(shape, prefill_factor * PREFILL_TOKENS);
         let capacity = budget.capacity(footprint, shape.trained_context, config.context_size)?;
         for pool in Pool::ALL.into_iter().filter(|&pool| footprint.has(pool)) {
             engine.reserve(pool, capacity.bytes / footprint.bytes(pool))?;
@@ -122,7 +134,7 @@ impl Plan {
             cache_capacity_tokens: cache.capacity_tokens(),
         };
         progress.suspend(|| {
-            let (device, slots, context) = (config.device, info.slots, info.context_size);
+            let (slots, context) = (info.slots, info.context_size);
             info!("replica {index} on {device}, {threads}: {slots} slots, a context of {context} tokens");
             info!("replica {index} has {}", footprint.describe(capacity.bytes));
             if info.context_size > shape.trained_context {
@@ -134,8 +146,8 @@ impl Plan {
         });
         let limits = Limits {
             slots: config.slots,
-            prefill_tokens: PREFILL_TOKENS,
-            prefill_tokens_beside_decode: PREFILL_TOKENS_BESIDE_DECODE,
+            prefill_tokens: prefill_factor * PREFILL_TOKENS,
+            prefill_tokens_beside_decode: prefill_factor * PREFILL_TOKENS_BESIDE_DECODE,
         };
         Ok((Replica::new(index, engine, Scheduler::new(cache, limits), advertiser), info))
     }

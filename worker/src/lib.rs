@@ -21,5 +21,5 @@ mod service;
 pub use error::Error;
 pub use launch::{Config, Failures, launch};
 pub use model::Model;
-pub use reprise_engine::Device;
+pub use reprise_engine::Devices;
 pub use service::Worker;

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use crate::advertiser::Advertiser;
 use crate::cache::{Chore, Namespace};
 use crate::reply::Reply;
-use crate::sampler::Sampler;
+use crate::sampler::{Logits, Sampler};
 use crate::scheduler::{Scheduler, Step};
 
 /// Shorter steps say more about memory bandwidth than about the speed of prefill.
@@ -82,7 +82,16 @@ impl Replica {
             }
         }
         let vocab_size = self.engine.shape().vocab_size;
-        let mut rows = self.engine.forward(&self.step.batch)?.chunks_exact(vocab_size);
+        let shortlist = self
+            .scheduler
+            .running_mut()
+            .try_fold(1, |longest, reply| Some(reply.shortlist_length()?.max(longest)));
+        let rows: &mut dyn Iterator<Item = Logits<'_>> = match shortlist {
+            Some(length) => {
+                &mut self.engine.forward_top(&self.step.batch, length)?.iter().map(|top| Logits::Top(top))
+            }
+            None => &mut self.engine.forward(&self.step.batch)?.chunks_exact(vocab_size).map(Logits::All),
+        };
         self.scheduler.finish_step(|sequence| {
             let logits = rows.next().expect("the batch asked for this sequence's logits");
             Reply::advance(sequence, logits, &mut self.sampler)

@@ -8,7 +8,7 @@ use reprise_proto::{FinishReason, Finished, GenerateEvent, Prefilled, Sampling, 
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tonic::Status;
 
-use crate::sampler::Sampler;
+use crate::sampler::{self, Logits, Sampler};
 use crate::scheduler::Sequence;
 
 pub type Events = mpsc::Receiver<Result<GenerateEvent, Status>>;
@@ -43,8 +43,13 @@ impl Reply {
         self.since.get_or_insert(now);
     }
 
+    /// How many of the highest logits it needs, unless it needs them all.
+    pub fn shortlist_length(&self) -> Option<usize> {
+        sampler::shortlist_length(&self.settings.sampling).filter(|_| self.settings.top_logprobs.is_none())
+    }
+
     /// Sends the token that `logits` lead to, and returns it unless the reply is over.
-    pub fn advance(sequence: &mut Sequence<Self>, logits: &[f32], sampler: &mut Sampler) -> Option<u32> {
+    pub fn advance(sequence: &mut Sequence<Self>, logits: Logits<'_>, sampler: &mut Sampler) -> Option<u32> {
         let (index, resumption) = (sequence.generated_tokens(), sequence.resumption());
         let reply = &mut sequence.owner;
         if index == 0 {
@@ -65,7 +70,10 @@ impl Reply {
             let _ = reply.events.try_send(Err(Status::invalid_argument(cause)));
             return None;
         };
-        let (logprob, top) = top_logprobs.map(|count| sampler.logprobs(logits, id, count)).unzip();
+        let (logprob, top) = match (top_logprobs, logits) {
+            (Some(count), Logits::All(logits)) => Some(sampler.logprobs(logits, id, *count)).unzip(),
+            _ => (None, None),
+        };
         let (top, ends_reply) = (top.unwrap_or_default(), end_tokens.contains(&id));
         reply.send(Event::Token(Token { id, elapsed_ms: reply.elapsed_ms(), logprob, top, ends_reply }));
         if ends_reply {

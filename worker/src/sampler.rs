@@ -3,15 +3,36 @@
 //! The random number depends on the seed and the token's place in the reply alone, so a reply does not
 //! change with batching, preemption or the worker that writes it.
 
+use reprise_engine::{Scored, select_top};
 use reprise_proto::{Candidate, Sampling};
 
 /// How many candidates top-p looks at first. Most of the probability usually lies with a few.
 const FIRST_NUCLEUS_GUESS: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Scored {
-    id: u32,
-    logit: f32,
+/// Past this a GPU takes longer to pick the highest logits than to send them all.
+const MAX_SHORTLIST: usize = 256;
+
+/// What a step gives for one sequence.
+#[derive(Clone, Copy)]
+pub enum Logits<'a> {
+    All(&'a [f32]),
+    /// The highest, in order, and at least as many as [`shortlist_length`] asked for.
+    Top(&'a [Scored]),
+}
+
+/// How many of the highest logits settle the choice, if a few do. Each lowered one may drop out of the
+/// list, but a raised one could come from anywhere.
+pub fn shortlist_length(settings: &Sampling) -> Option<usize> {
+    let length = top_k(settings)? + settings.logit_bias.len();
+    (length <= MAX_SHORTLIST && settings.logit_bias.iter().all(|entry| entry.bias <= 0.0)).then_some(length)
+}
+
+fn top_k(settings: &Sampling) -> Option<usize> {
+    match settings.top_k {
+        _ if settings.temperature <= 0.0 => Some(1),
+        0 => None,
+        top_k => Some(top_k as usize),
+    }
 }
 
 /// Buffers for one replica's sampling.
@@ -23,7 +44,31 @@ pub struct Sampler {
 
 impl Sampler {
     /// `None` if every token is banned. `index` counts the tokens generated before this one.
-    pub fn sample<'a>(&'a mut self, mut logits: &'a [f32], settings: &Sampling, index: usize) -> Option<u32> {
+    pub fn sample(&mut self, logits: Logits<'_>, settings: &Sampling, index: usize) -> Option<u32> {
+        match logits {
+            Logits::All(logits) => self.select_from_all(logits, settings),
+            Logits::Top(top) => self.select_from_top(top, settings),
+        }
+        if top_k(settings).is_some() {
+            let total = log_sum_exp(self.candidates.iter().map(|token| token.logit));
+            keep_nucleus(&mut self.candidates, f64::from(settings.top_p), total);
+        }
+        draw(&mut self.candidates, settings.temperature, uniform(settings.seed, index as u64))
+    }
+
+    fn select_from_top(&mut self, top: &[Scored], settings: &Sampling) {
+        top.clone_into(&mut self.candidates);
+        for entry in &settings.logit_bias {
+            let biased = self.candidates.iter_mut().filter(|token| token.id == entry.token);
+            biased.for_each(|token| token.logit += entry.bias);
+        }
+        self.candidates.retain(Scored::is_possible);
+        self.candidates.sort_unstable_by(Scored::order);
+        self.candidates
+            .truncate(top_k(settings).expect("only greedy and top-k sampling ask for a shortlist"));
+    }
+
+    fn select_from_all<'a>(&'a mut self, mut logits: &'a [f32], settings: &Sampling) {
         if !settings.logit_bias.is_empty() {
             logits.clone_into(&mut self.biased);
             settings.logit_bias.iter().for_each(|entry| self.biased[entry.token as usize] += entry.bias);
@@ -31,13 +76,13 @@ impl Sampler {
         }
         let candidates = &mut self.candidates;
         let top_p = f64::from(settings.top_p);
-        match settings.top_k as usize {
-            _ if settings.temperature <= 0.0 => select_top(logits, 1, candidates),
-            0 if top_p >= 1.0 => {
+        match top_k(settings) {
+            Some(top_k) => select_top(logits, top_k, candidates),
+            None if top_p >= 1.0 => {
                 candidates.clear();
-                candidates.extend(scored(logits, 0).filter(|token| token.logit > f32::NEG_INFINITY));
+                candidates.extend(Scored::each(logits, 0).filter(Scored::is_possible));
             }
-            0 => {
+            None => {
                 let total = log_sum_exp(logits.iter().copied());
                 let mut guess = FIRST_NUCLEUS_GUESS;
                 select_top(logits, guess, candidates);
@@ -46,13 +91,7 @@ impl Sampler {
                     select_top(logits, guess, candidates);
                 }
             }
-            top_k => {
-                select_top(logits, top_k, candidates);
-                let total = log_sum_exp(candidates.iter().map(|token| token.logit));
-                keep_nucleus(candidates, top_p, total);
-            }
         }
-        draw(candidates, settings.temperature, uniform(settings.seed, index as u64))
     }
 
     /// The log probability of `chosen`, and the `count` likeliest tokens, as the model has them.
@@ -64,30 +103,6 @@ impl Sampler {
             self.candidates.iter().map(|token| Candidate { id: token.id, logprob: logprob(token.logit) });
         (logprob(logits[chosen as usize]), top.collect())
     }
-}
-
-fn scored(logits: &[f32], first_id: usize) -> impl Iterator<Item = Scored> {
-    (first_id as u32..).zip(logits).map(|(id, &logit)| Scored { id, logit })
-}
-
-/// The `count` highest logits in order, lower ids first among equals, in one pass and without a full sort.
-fn select_top(logits: &[f32], count: usize, top: &mut Vec<Scored>) {
-    const RUN: usize = 32;
-    let order = |a: &Scored, b: &Scored| b.logit.total_cmp(&a.logit).then(a.id.cmp(&b.id));
-    top.clear();
-    let mut threshold = if count == 0 { f32::INFINITY } else { f32::NEG_INFINITY };
-    for (index, run) in logits.chunks(RUN).enumerate() {
-        // Without an early exit, so that it vectorises.
-        if run.iter().fold(false, |any, &logit| any | (logit > threshold)) {
-            top.extend(scored(run, index * RUN).filter(|token| token.logit > threshold));
-            if top.len() / 2 >= count {
-                threshold = top.select_nth_unstable_by(count - 1, order).1.logit;
-                top.truncate(count);
-            }
-        }
-    }
-    top.sort_unstable_by(order);
-    top.truncate(count);
 }
 
 /// Keeps the fewest sorted candidates whose probabilities reach `top_p`. False if all of them do not.
@@ -170,8 +185,9 @@ mod tests {
             let (logits, mut sampler) = (logits(count, spread), Sampler::default());
             let settings = Sampling { temperature, top_k, top_p, ..Sampling::default() };
             let mut counts = vec![0.0; logits.len()];
-            (0..DRAWS)
-                .for_each(|index| counts[sampler.sample(&logits, &settings, index).unwrap() as usize] += 1.0);
+            (0..DRAWS).for_each(|index| {
+                counts[sampler.sample(Logits::All(&logits), &settings, index).unwrap() as usize] += 1.0
+            });
             for (count, probability) in counts.iter().zip(distribution(&logits, &settings)) {
                 let expected = probability * DRAWS as f64;
                 assert!(
@@ -188,13 +204,36 @@ mod tests {
     fn greedy_takes_the_first_of_the_highest_after_bias() {
         let sample = |bias: &[(u32, f32)]| {
             let logit_bias = bias.iter().map(|&(token, bias)| LogitBias { token, bias }).collect();
-            Sampler::default().sample(&[1.0, 3.0, 3.0], &Sampling { logit_bias, ..Sampling::default() }, 0)
+            Sampler::default().sample(
+                Logits::All(&[1.0, 3.0, 3.0]),
+                &Sampling { logit_bias, ..Sampling::default() },
+                0,
+            )
         };
         let ban = f32::NEG_INFINITY;
         assert_eq!(sample(&[]), Some(1));
         assert_eq!(sample(&[(1, ban)]), Some(2));
         assert_eq!(sample(&[(0, 2.5)]), Some(0));
         assert_eq!(sample(&[(0, ban), (1, ban), (2, ban)]), None);
+    }
+
+    #[test]
+    fn a_shortlist_leads_to_the_same_token_as_the_whole_row() {
+        let (logits, mut sampler, mut top) = (logits(2000, 9.0), Sampler::default(), Vec::new());
+        select_top(&logits, 3, &mut top);
+        let biases = top.iter().zip([f32::NEG_INFINITY, -5.0, -0.01]);
+        let logit_bias: Vec<_> = biases.map(|(token, bias)| LogitBias { token: token.id, bias }).collect();
+        for (temperature, top_k, top_p) in [(0.0, 0, 1.0), (1.0, 5, 1.0), (0.7, 40, 0.8)] {
+            let logit_bias = logit_bias.clone();
+            let settings = Sampling { temperature, top_k, top_p, logit_bias, ..Sampling::default() };
+            select_top(&logits, shortlist_length(&settings).unwrap(), &mut top);
+            for index in 0..200 {
+                let expected = sampler.sample(Logits::All(&logits), &settings, index);
+                assert_eq!(sampler.sample(Logits::Top(&top), &settings, index), expected);
+            }
+        }
+        let raised = Sampling { logit_bias: vec![LogitBias { token: 7, bias: 1.0 }], ..Sampling::default() };
+        assert_eq!(shortlist_length(&raised), None);
     }
 
     #[test]

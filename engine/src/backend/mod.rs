@@ -4,9 +4,11 @@
 
 pub mod candle;
 pub mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 
 use crate::files::Tensor;
-use crate::{Batch, PageId, Result};
+use crate::{Batch, PageId, Result, Scored, select_top};
 
 /// Root-mean-square normalisation.
 pub struct Norm<B: Backend> {
@@ -60,6 +62,11 @@ pub trait Backend: Sized {
     /// The size of a page that holds keys and values for these attention layers.
     fn page_bytes(layers: &[Heads]) -> usize;
 
+    /// The bytes left for pages, not counting host memory.
+    fn spare_device_memory(&self) -> Result<u64> {
+        Ok(0)
+    }
+
     fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()>;
 
     /// Copies at least the first `tokens` tokens to another page.
@@ -68,6 +75,12 @@ pub trait Backend: Sized {
     /// Gives the memory back, where other pools or processes could use it.
     fn discard_page(&mut self, _page: PageId) -> Result<()> {
         Ok(())
+    }
+
+    /// Wraps each forward pass. A backend may instead replay what `pass` did for an earlier batch with
+    /// as many rows, chunks and outputs, so `pass` must choose its operations by nothing else.
+    fn step(&mut self, _batch: &Batch, pass: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        pass(self)
     }
 
     /// `out` = the row of `table` for each token.
@@ -120,4 +133,12 @@ pub trait Backend: Sized {
 
     /// The rows end to end, in host memory.
     fn read<'a>(&'a mut self, rows: &'a Self::Rows) -> Result<&'a [f32]>;
+
+    /// [`select_top`] of each row, into as many lists.
+    fn read_top(&mut self, rows: &Self::Rows, count: usize, out: &mut [Vec<Scored>]) -> Result<()> {
+        let values = self.read(rows)?;
+        let rows = values.chunks_exact(values.len() / out.len());
+        rows.zip(out).for_each(|(row, out)| select_top(row, count, out));
+        Ok(())
+    }
 }

@@ -7,7 +7,7 @@ use reprise_engine::{Batch, Device, Engine, Kernels, PAGE_TOKENS, PageId, Pool};
 
 use crate::{PAGES, load, logits_at};
 
-const MODELS: [&str; 8] = [
+pub const MODELS: [&str; 8] = [
     "llama",
     "llama-gguf/f16.gguf",
     "llama-gguf/f32-00001-of-00002.gguf",
@@ -18,18 +18,18 @@ const MODELS: [&str; 8] = [
     "llama-quantized/q5_k_m.gguf",
 ];
 
-fn bits(logits: &[f32]) -> Vec<u32> {
+pub fn bits(logits: &[f32]) -> Vec<u32> {
     logits.iter().map(|logit| logit.to_bits()).collect()
 }
 
-struct Sequence {
+pub struct Sequence {
     tokens: Vec<u32>,
     /// From decoding it alone, token by token, on one thread.
     expected: Vec<Vec<f32>>,
 }
 
-fn sequences(model: &str, lengths: &[usize], rng: &mut StdRng) -> Vec<Sequence> {
-    let mut engine = load(model, "cpu".parse().unwrap(), 1);
+pub fn sequences(model: &str, device: &str, lengths: &[usize], rng: &mut StdRng) -> Vec<Sequence> {
+    let mut engine = load(model, device.parse().unwrap(), 1);
     let vocab_size = engine.shape().vocab_size as u32;
     let sequences = lengths.iter().map(|&length| {
         let tokens: Vec<_> = (0..length).map(|_| rng.random_range(0..vocab_size)).collect();
@@ -40,8 +40,13 @@ fn sequences(model: &str, lengths: &[usize], rng: &mut StdRng) -> Vec<Sequence> 
 }
 
 /// Runs the sequences together in random chunks on scattered pages, now and then moving one to a copy
-/// of its last page.
-fn check_ragged_batches(engine: &mut dyn Engine, sequences: &[Sequence], rng: &mut StdRng, what: &str) {
+/// of its last page. `check` gets each step's logits, the expected ones, and how far the sequences are.
+pub fn run_ragged_batches(
+    engine: &mut dyn Engine,
+    sequences: &[Sequence],
+    rng: &mut StdRng,
+    mut check: impl FnMut(&[f32], &[f32], &[usize]),
+) {
     let mut free: Vec<_> = (0..PAGES as u32).map(PageId).collect();
     free.shuffle(rng);
     let pages_for =
@@ -64,11 +69,11 @@ fn check_ragged_batches(engine: &mut dyn Engine, sequences: &[Sequence], rng: &m
             let (end, wants_logits) = (*done + rng.random_range(1..=most), rng.random_bool(0.8));
             batch.push(&sequence.tokens[*done..end], *done, pages.iter().copied(), wants_logits);
             if wants_logits {
-                expected.extend(bits(&sequence.expected[end - 1]));
+                expected.extend(&sequence.expected[end - 1]);
             }
             *done = end;
         }
-        assert!(bits(engine.forward(&batch).unwrap()) == expected, "{what}: logits differ at {done:?}");
+        check(engine.forward(&batch).unwrap(), &expected, &done);
     }
 }
 
@@ -76,13 +81,15 @@ fn check_ragged_batches(engine: &mut dyn Engine, sequences: &[Sequence], rng: &m
 fn batching_chunking_threads_and_kernels_change_no_bit() {
     let mut rng = StdRng::seed_from_u64(2);
     for model in MODELS {
-        let sequences = sequences(model, &[600, 270, 65, 7], &mut rng);
+        let sequences = sequences(model, "cpu", &[600, 270, 65, 7], &mut rng);
         for kernels in Kernels::available() {
             let thread_counts: &[usize] = if kernels == Kernels::Portable { &[2] } else { &[1, 2, 5] };
             for &threads in thread_counts {
                 let mut engine = load(model, Device::Cpu(kernels), threads);
                 let what = format!("{model}, {kernels:?}, {threads} threads");
-                check_ragged_batches(&mut *engine, &sequences, &mut rng, &what);
+                run_ragged_batches(&mut *engine, &sequences, &mut rng, |logits, expected, done| {
+                    assert!(bits(logits) == bits(expected), "{what}: logits differ at {done:?}");
+                });
             }
         }
     }

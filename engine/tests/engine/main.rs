@@ -2,6 +2,8 @@
 
 mod bad_files;
 mod exactness;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod parity;
 
 use std::path::{Path, PathBuf};

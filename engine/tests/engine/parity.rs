@@ -8,20 +8,20 @@ use serde::Deserialize;
 use crate::{fixture, load, logits_at};
 
 #[derive(Deserialize)]
-struct Reference {
+pub struct Reference {
     tokens: Vec<u32>,
     positions: Vec<usize>,
-    logprobs: Vec<Vec<f64>>,
+    pub logprobs: Vec<Vec<f64>>,
     #[serde(default)]
-    llama_cpp_kl: HashMap<String, f64>,
+    pub llama_cpp_kl: HashMap<String, f64>,
 }
 
 impl Reference {
-    fn read(folder: &str) -> Self {
+    pub fn read(folder: &str) -> Self {
         serde_json::from_slice(&std::fs::read(fixture(folder).join("reference.json")).unwrap()).unwrap()
     }
 
-    fn run(&self, model: &str, device: &str) -> Vec<Vec<f64>> {
+    pub fn run(&self, model: &str, device: &str) -> Vec<Vec<f64>> {
         let mut engine = load(model, device.parse::<Device>().unwrap(), 2);
         logits_at(&mut *engine, &self.tokens, &self.positions)
             .iter()
@@ -40,11 +40,11 @@ fn pairs<'a>(a: &'a [Vec<f64>], b: &'a [Vec<f64>]) -> impl Iterator<Item = (&'a 
     a.iter().flatten().zip(b.iter().flatten())
 }
 
-fn worst_difference(a: &[Vec<f64>], b: &[Vec<f64>]) -> f64 {
+pub fn worst_difference(a: &[Vec<f64>], b: &[Vec<f64>]) -> f64 {
     pairs(a, b).map(|(a, b)| (a - b).abs()).max_by(f64::total_cmp).unwrap()
 }
 
-fn mean_divergence(truth: &[Vec<f64>], ours: &[Vec<f64>]) -> f64 {
+pub fn mean_divergence(truth: &[Vec<f64>], ours: &[Vec<f64>]) -> f64 {
     pairs(truth, ours).map(|(truth, ours)| truth.exp() * (truth - ours)).sum::<f64>() / truth.len() as f64
 }
 

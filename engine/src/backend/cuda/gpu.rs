@@ -1,0 +1,214 @@
+//! One GPU with one stream: its memory, and launching kernels on it.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use cudarc::driver::{CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, DriverError};
+use cudarc::{cublas, nvrtc};
+
+use crate::{Error, Result};
+
+/// The first compute capability with BF16 tensor cores and asynchronous copies.
+const OLDEST_ARCHITECTURE: usize = 80;
+/// The first that can start a kernel while the one before it still runs.
+const OVERLAPPING_ARCHITECTURE: usize = 90;
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        let text = error.error_string().unwrap_or_default().to_string_lossy();
+        Self::Cuda(format!("{text} ({:?})", error.0))
+    }
+}
+
+/// How many GPUs there are, or why there are none: the driver takes that for an error.
+pub fn count() -> std::result::Result<usize, String> {
+    // SAFETY: this only loads the driver's library. cudarc would panic on a missing one.
+    if !unsafe { sys::is_culib_present() } {
+        return Err("no NVIDIA driver (libcuda) is installed".into());
+    }
+    CudaContext::device_count().map(|count| count as usize).map_err(|error| Error::from(error).to_string())
+}
+
+pub struct Gpu {
+    pub stream: Arc<CudaStream>,
+    /// The compute capability, such as 90.
+    pub architecture: usize,
+    pub multiprocessors: usize,
+    allocations: Cell<u64>,
+}
+
+impl Gpu {
+    pub fn open(index: usize) -> Result<Self> {
+        // SAFETY: as in `count`.
+        if !unsafe { nvrtc::sys::is_culib_present() && cublas::sys::is_culib_present() } {
+            return Err(Error::Cuda("libnvrtc and libcublas of CUDA 13 must be on the library path".into()));
+        }
+        let context = CudaContext::new(index)?;
+        let (major, minor) = context.compute_capability()?;
+        let architecture = (10 * major + minor) as usize;
+        if architecture < OLDEST_ARCHITECTURE {
+            let what = format!("cuda:{index}, with compute capability {major}.{minor},");
+            return Err(Error::unsupported(what, "8.0 and later"));
+        }
+        // SAFETY: all memory is used on one stream, so none needs events to order its uses.
+        unsafe { context.disable_event_tracking() };
+        let multiprocessors =
+            context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+        Ok(Self { stream: context.new_stream()?, architecture, multiprocessors, allocations: Cell::new(0) })
+    }
+
+    /// Free bytes, less room for activations, graphs and cuBLAS, which grow with the batches.
+    pub fn spare_memory(&self) -> Result<u64> {
+        self.stream.synchronize()?;
+        let (free, total) = self.stream.context().mem_get_info()?;
+        Ok(free.saturating_sub((total / 32).max(1 << 30)) as u64)
+    }
+
+    /// Fails with the figures unless `needed` bytes can be spared.
+    pub fn require(&self, what: &'static str, needed: u64) -> Result<()> {
+        let (index, spare) = (self.stream.context().ordinal(), self.spare_memory()?);
+        if needed <= spare { Ok(()) } else { Err(Error::GpuMemory { index, what, needed, spare }) }
+    }
+
+    /// Changes whenever a buffer may have moved.
+    pub fn allocations(&self) -> u64 {
+        self.allocations.get()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Address(pub u64);
+
+impl Address {
+    /// The address of element `index`, if this is an array of `T`.
+    pub fn at<T>(self, index: usize) -> Self {
+        Self(self.0 + (index * size_of::<T>()) as u64)
+    }
+}
+
+/// Device memory. It starts empty.
+#[derive(Default)]
+pub struct Buffer(Option<CudaSlice<u8>>);
+
+impl Buffer {
+    pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        gpu.allocations.update(|count| count + 1);
+        // SAFETY: any bytes are valid, and nothing depends on those that were never written.
+        Ok(Self(Some(unsafe { gpu.stream.alloc(bytes.max(1)) }?)))
+    }
+
+    pub fn address(&self) -> Address {
+        Address(self.0.as_ref().map_or(0, |memory| memory.device_ptr(memory.stream()).0))
+    }
+
+    /// Makes room for `count` values, at the cost of those it holds.
+    pub fn reserve<T>(&mut self, gpu: &Gpu, count: usize) -> Result<Address> {
+        let bytes = count * size_of::<T>();
+        if self.0.as_ref().is_none_or(|memory| memory.len() < bytes) {
+            self.0 = None;
+            *self = Self::new(gpu, bytes.next_power_of_two())?;
+        }
+        Ok(self.address())
+    }
+
+    pub fn write<T: Pod>(&mut self, gpu: &Gpu, offset: usize, values: &[T]) -> Result<()> {
+        let bytes: &[u8] = bytemuck::cast_slice(values);
+        Ok(gpu.stream.memcpy_htod(bytes, &mut self.memory().slice_mut(offset..offset + bytes.len()))?)
+    }
+
+    /// Fills `out` from the start of the buffer, once all earlier work is done.
+    pub fn read<T: Pod>(&self, gpu: &Gpu, out: &mut [T]) -> Result<()> {
+        let out: &mut [u8] = bytemuck::cast_slice_mut(out);
+        gpu.stream.memcpy_dtoh(&self.0.as_ref().expect("it was written").slice(..out.len()), out)?;
+        Ok(gpu.stream.synchronize()?)
+    }
+
+    pub fn zero(&mut self, gpu: &Gpu, bytes: usize) -> Result<()> {
+        Ok(gpu.stream.memset_zeros(&mut self.memory().slice_mut(..bytes))?)
+    }
+
+    /// The two ranges must not overlap.
+    pub fn copy_within(&mut self, gpu: &Gpu, from: usize, to: usize, bytes: usize) -> Result<()> {
+        let (mut low, mut high) = self.memory().split_at_mut(from.max(to));
+        let (mut low, mut high) =
+            (low.slice_mut(from.min(to)..from.min(to) + bytes), high.slice_mut(..bytes));
+        let (source, target) = if from < to { (&low, &mut high) } else { (&high, &mut low) };
+        Ok(gpu.stream.memcpy_dtod(source, target)?)
+    }
+
+    fn memory(&mut self) -> &mut CudaSlice<u8> {
+        self.0.as_mut().expect("room was reserved")
+    }
+}
+
+/// A kernel's parameter, in the low bytes of a word. The driver takes as many as the kernel declares.
+pub trait Argument {
+    fn word(&self) -> u64;
+}
+
+impl Argument for Address {
+    fn word(&self) -> u64 {
+        self.0
+    }
+}
+
+impl Argument for usize {
+    fn word(&self) -> u64 {
+        *self as u64
+    }
+}
+
+impl Argument for f32 {
+    fn word(&self) -> u64 {
+        self.to_bits().into()
+    }
+}
+
+pub struct Kernel {
+    function: CudaFunction,
+    /// In each block, as the kernel's source declares.
+    pub threads: usize,
+}
+
+impl Kernel {
+    pub fn find(module: &Arc<CudaModule>, name: &str) -> Result<Self> {
+        let function = module.load_function(name)?;
+        Ok(Self { threads: function.max_threads_per_block()? as usize, function })
+    }
+
+    /// # Safety
+    /// The arguments must be those that the kernel declares, with room for all that `grid` touches.
+    pub unsafe fn launch<const N: usize>(
+        &self,
+        gpu: &Gpu,
+        grid: [usize; 2],
+        arguments: [&dyn Argument; N],
+    ) -> Result<()> {
+        let mut words = arguments.map(Argument::word);
+        let mut pointers = words.each_mut().map(|word| std::ptr::from_mut(word).cast::<c_void>());
+        // Every kernel calls `await_inputs`, so each may overlap the one before it.
+        let mut overlap = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let config = sys::CUlaunchConfig {
+            gridDimX: grid[0] as u32,
+            gridDimY: grid[1] as u32,
+            gridDimZ: 1,
+            blockDimX: self.threads as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: gpu.stream.cu_stream(),
+            attrs: &raw mut overlap,
+            numAttrs: (gpu.architecture >= OVERLAPPING_ARCHITECTURE).into(),
+        };
+        let (function, no_extras) = (self.function.cu_function(), std::ptr::null_mut());
+        // SAFETY: the driver copies the arguments before it returns, and the caller vouches for them.
+        Ok(unsafe { sys::cuLaunchKernelEx(&config, function, pointers.as_mut_ptr(), no_extras) }.result()?)
+    }
+}

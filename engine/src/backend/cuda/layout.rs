@@ -1,0 +1,128 @@
+//! How weights lie in device memory. `kernels/formats.cuh` reads them.
+
+use std::fmt;
+use std::ops::Range;
+
+use half::{bf16, f16};
+
+use super::gpu::{Buffer, Gpu};
+use crate::files::{DType, Tensor};
+use crate::{ModelFiles, Result};
+
+/// Rows of weights and of operands are padded with zeros to a multiple of this.
+const STEP: usize = 128;
+/// Memory is fetched in sectors of this many bytes.
+const ROW_ALIGNMENT: usize = 32;
+/// Small enough to stay in the host's cache between reading, rearranging and sending.
+const UPLOAD_BYTES: usize = 2 << 20;
+
+pub fn padded(inputs: usize) -> usize {
+    inputs.next_multiple_of(STEP)
+}
+
+/// The type that a model's weights and activations are multiplied in. Sums are always f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    F16,
+    BF16,
+}
+
+impl Operand {
+    /// BF16 models keep the range they were trained with. All others gain by F16's three extra bits.
+    pub fn of(files: &ModelFiles) -> Self {
+        let mut matrices = files.tensors().values().filter(|tensor| tensor.shape.len() > 1);
+        if matrices.all(|tensor| tensor.dtype == DType::BF16) { Self::BF16 } else { Self::F16 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Operands,
+    Quantized(DType),
+}
+
+/// The name of the struct in `formats.cuh`.
+impl fmt::Display for Format {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Operands => out.write_str("Operands"),
+            Self::Quantized(dtype) => write!(out, "{dtype:?}"),
+        }
+    }
+}
+
+impl Format {
+    pub fn of(dtype: DType) -> Self {
+        if dtype.is_quantized() { Self::Quantized(dtype) } else { Self::Operands }
+    }
+
+    pub fn row_bytes(self, inputs: usize) -> usize {
+        let (block_values, block_bytes) = match self {
+            Self::Operands => DType::F16.block(),
+            Self::Quantized(dtype) => dtype.block(),
+        };
+        (padded(inputs).div_ceil(block_values) * block_bytes).next_multiple_of(ROW_ALIGNMENT)
+    }
+}
+
+pub fn device_bytes(files: &ModelFiles) -> u64 {
+    let bytes = |tensor: &Tensor| tensor.rows() * Format::of(tensor.dtype).row_bytes(tensor.columns());
+    files.tensors().values().map(bytes).sum::<usize>() as u64
+}
+
+/// Sends `tensors`, which share a format and a width, to the device end to end.
+pub fn upload(gpu: &Gpu, tensors: &[Tensor], operand: Operand) -> Result<Buffer> {
+    let row_bytes = Format::of(tensors[0].dtype).row_bytes(tensors[0].columns());
+    let mut buffer = Buffer::new(gpu, tensors.iter().map(Tensor::rows).sum::<usize>() * row_bytes)?;
+    let (mut stored, mut arranged, mut offset) = (Vec::new(), Vec::new(), 0);
+    let run = UPLOAD_BYTES.div_ceil(row_bytes);
+    for tensor in tensors {
+        for first in (0..tensor.rows()).step_by(run) {
+            let rows = first..tensor.rows().min(first + run);
+            arranged.clear();
+            arranged.resize(rows.len() * row_bytes, 0);
+            tensor.read_rows(rows, &mut stored)?;
+            for (row, out) in stored.chunks(tensor.row_bytes()).zip(arranged.chunks_mut(row_bytes)) {
+                arrange(tensor, operand, row, out);
+            }
+            buffer.write(gpu, offset, &arranged)?;
+            offset += arranged.len();
+        }
+    }
+    Ok(buffer)
+}
+
+fn arrange(tensor: &Tensor, operand: Operand, row: &[u8], out: &mut [u8]) {
+    let planes = |fields, out| split_into_planes(tensor, fields, row, out);
+    match tensor.dtype {
+        DType::F32 => round_to_f16(row, f32::from_le_bytes, out),
+        DType::BF16 if operand == Operand::F16 => {
+            round_to_f16(row, |bits| bf16::from_le_bytes(bits).into(), out)
+        }
+        DType::F16 | DType::BF16 => out[..row.len()].copy_from_slice(row),
+        DType::Q8_0 => planes(&[2..34, 0..2], out),
+        DType::Q4_0 => planes(&[2..18, 0..2], out),
+        DType::Q5_0 => planes(&[6..22, 2..6, 0..2], out),
+        DType::Q4_K => planes(&[16..144, 0..16], out),
+        DType::Q5_K => planes(&[48..176, 16..48, 0..16], out),
+        DType::Q6_K => planes(&[0..128, 128..192, 192..208, 208..210], out),
+    }
+}
+
+fn round_to_f16<const N: usize>(row: &[u8], value: impl Fn([u8; N]) -> f32, out: &mut [u8]) {
+    for (stored, out) in row.as_chunks().0.iter().zip(out.as_chunks_mut().0) {
+        *out = f16::from_f32(value(*stored)).to_le_bytes();
+    }
+}
+
+/// Puts the first of `fields` of every block side by side, then the second, and so on.
+fn split_into_planes(tensor: &Tensor, fields: &[Range<usize>], row: &[u8], mut out: &mut [u8]) {
+    let (block_values, block_bytes) = tensor.dtype.block();
+    for field in fields {
+        let (plane, rest) = out.split_at_mut(padded(tensor.columns()) / block_values * field.len());
+        for (block, out) in row.chunks_exact(block_bytes).zip(plane.chunks_exact_mut(field.len())) {
+            out.copy_from_slice(&block[field.clone()]);
+        }
+        out = rest;
+    }
+}

@@ -1,0 +1,118 @@
+//! Divides a batch's attention into tasks of about equal work.
+
+use std::cmp::Reverse;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Batch, PAGE_TOKENS};
+
+/// The queries of one task. Each of its tokens takes a slot for every query head of one key head.
+pub const SLOTS: usize = 64;
+/// Handing over this many slots' results costs about as much as reading a page.
+const SLOTS_PER_PAGE: usize = 8;
+
+/// Consecutive tokens of one sequence against a run of its pages. As `Task` in `attention.cu`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Task {
+    row: u32,
+    /// Zero in a task that only fills the grid.
+    tokens: u32,
+    position: u32,
+    /// Where the sequence's pages start among those of all chunks.
+    page_table: u32,
+    first_page: u32,
+    end_page: u32,
+    /// Which of the neighbouring tasks with the same tokens this is.
+    split: u32,
+    splits: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Planner {
+    /// Query heads for each key head.
+    pub group: usize,
+    /// The tasks that keep the whole GPU busy.
+    pub wanted: usize,
+}
+
+impl Planner {
+    /// Only tasks among the first this many are splits.
+    pub fn most_splits(self) -> usize {
+        2 * self.wanted
+    }
+
+    /// The number of tasks depends on the lengths of the chunks alone, not on their positions, so that
+    /// one graph serves a whole reply.
+    pub fn plan(self, batch: &Batch, tasks: &mut Vec<Task>) {
+        let mut tiles = self.tiles(batch);
+        let share = tiles.iter().map(|tile| tile.end_page).sum::<u32>().div_ceil(self.wanted as u32);
+        for tile in &mut tiles {
+            let worthwhile = (tile.tokens as usize * self.group).div_ceil(SLOTS_PER_PAGE) as u32;
+            tile.splits = tile.end_page.div_ceil(share.max(worthwhile));
+        }
+        // Splits go first, and long tasks before short ones, which then fill the gaps.
+        tiles.sort_by_key(|tile| Reverse((tile.splits, tile.end_page)));
+        tasks.clear();
+        for &tile in &tiles {
+            let edge = |split| tile.end_page * split / tile.splits;
+            let task = |split| Task { first_page: edge(split), end_page: edge(split + 1), split, ..tile };
+            tasks.extend((0..tile.splits).map(task));
+        }
+        tasks.resize(tiles.len() + self.wanted, Task::default());
+    }
+
+    /// As many tokens at a time as the slots allow, against all their pages.
+    fn tiles(self, batch: &Batch) -> Vec<Task> {
+        let (mut tiles, mut page_table) = (Vec::new(), 0);
+        for chunk in batch.chunks() {
+            for row in chunk.rows.clone().step_by(SLOTS / self.group) {
+                let tokens = (SLOTS / self.group).min(chunk.rows.end - row);
+                let position = chunk.position + row - chunk.rows.start;
+                let end_page = (position + tokens).div_ceil(PAGE_TOKENS);
+                let [row, tokens, position, end_page] = [row, tokens, position, end_page].map(|n| n as u32);
+                tiles.push(Task { row, tokens, position, page_table, end_page, ..Task::default() });
+            }
+            page_table += batch.pages(chunk).len() as u32;
+        }
+        tiles
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::PageId;
+
+    #[test]
+    fn every_row_meets_each_of_its_pages_once_and_splits_stay_within_their_bound() {
+        let (mut rng, mut tasks) = (StdRng::seed_from_u64(3), Vec::new());
+        for _ in 0..300 {
+            let planner = Planner { group: rng.random_range(1..=SLOTS), wanted: rng.random_range(1..100) };
+            let mut batch = Batch::default();
+            for _ in 0..rng.random_range(1..12) {
+                let tokens = vec![0; [1, 1, 5, 200][rng.random_range(0..4)]];
+                let position = rng.random_range(0..100_000) >> rng.random_range(0..12);
+                batch.push(&tokens, position, (0..).map(PageId), true);
+            }
+            planner.plan(&batch, &mut tasks);
+            let mut reached = vec![0; batch.tokens().len()];
+            for (index, task) in tasks.iter().enumerate() {
+                assert!(task.splits <= 1 || index < planner.most_splits());
+                for row in task.row..task.row + task.tokens {
+                    assert!(reached[row as usize] == task.first_page && task.first_page < task.end_page);
+                    reached[row as usize] = task.end_page;
+                }
+            }
+            assert!(
+                batch
+                    .positions()
+                    .zip(reached)
+                    .all(|(position, pages)| position < pages as usize * PAGE_TOKENS)
+            );
+        }
+    }
+}

@@ -1,0 +1,197 @@
+// As much of libcuda, libnvrtc and libcublas as the backend calls, so that all of it, kernels included,
+// runs unchanged without a GPU. `.ci/cuda` builds this and puts it on the library path under those names.
+// There is one stream and no locking: run one test at a time.
+
+#include <assert.h>
+#include <dlfcn.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "halves.h"
+#include "threads.h"
+
+namespace {
+
+enum Status { OK = 0, INVALID = 1, NOT_FOUND = 500, COMPILATION_FAILED = 6 };
+
+constexpr size_t MEMORY = size_t(4) << 30, GUARD = 1 << 20, ALIGNMENT = 16;
+
+using Graph = std::vector<std::function<void()>>;
+Graph* capture;
+std::map<void*, size_t> allocations;
+
+Status enqueue(std::function<void()> work) {
+    capture ? capture->push_back(work) : work();
+    return OK;
+}
+
+template <typename T> Status give(T* out, T value) {
+    *out = value;
+    return OK;
+}
+
+size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+}  // namespace
+
+#define SUCCEEDS(name) \
+    Status name() { return OK; }
+#define GIVES_HANDLE(name) \
+    Status name(void** out) { return give<void*>(out, &allocations); }
+
+extern "C" {
+
+SUCCEEDS(cuInit)
+SUCCEEDS(cuCtxSetCurrent)
+SUCCEEDS(cuDevicePrimaryCtxRelease_v2)
+SUCCEEDS(cuStreamDestroy_v2)
+SUCCEEDS(cuModuleUnload)
+SUCCEEDS(cuGraphExecDestroy)
+SUCCEEDS(cublasSetStream_v2)
+SUCCEEDS(cublasSetWorkspace_v2)
+SUCCEEDS(cublasDestroy_v2)
+GIVES_HANDLE(cuDevicePrimaryCtxRetain)
+GIVES_HANDLE(cuCtxGetCurrent)
+GIVES_HANDLE(cuStreamCreate)
+GIVES_HANDLE(cublasCreate_v2)
+
+Status cuGetErrorString(int, const char** out) { return give(out, "the emulator refused a call"); }
+Status cuDeviceGetCount(int* out) { return give(out, 1); }
+Status cuDeviceGet(int* out, int index) { return give(out, index); }
+Status cuStreamSynchronize() { return capture ? INVALID : OK; }
+
+Status cuDeviceGetAttribute(int* out, int attribute) {
+    enum { MULTIPROCESSORS = 16, MAJOR_CAPABILITY = 75 };
+    return give(out, attribute == MULTIPROCESSORS ? 4 : attribute == MAJOR_CAPABILITY ? 9 : 0);
+}
+
+Status cuMemGetInfo_v2(size_t* free, size_t* total) {
+    *free = *total = MEMORY;
+    for (auto [address, bytes] : allocations) *free -= bytes;
+    return OK;
+}
+
+// Memory starts as NaN and ends at a guard. Addresses are never used twice, so stale ones fault too.
+Status cuMemAlloc_v2(void** out, size_t bytes) {
+    if (capture) return INVALID;
+    size_t usable = round_up(bytes, GUARD);
+    char* start =
+        static_cast<char*>(mmap(nullptr, usable + GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    mprotect(start, usable, PROT_READ | PROT_WRITE);
+    *out = memset(start + usable - round_up(bytes, ALIGNMENT), 0xFF, bytes);
+    allocations[*out] = bytes;
+    return OK;
+}
+
+Status cuMemFree_v2(char* address) {
+    size_t bytes = allocations.extract(address).mapped(), usable = round_up(bytes, GUARD);
+    char* start = address + round_up(bytes, ALIGNMENT) - usable;
+    mmap(start, usable, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    return OK;
+}
+
+Status cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes) {
+    return enqueue([=] { memcpy(to, from, bytes); });
+}
+
+Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) {
+    return capture ? INVALID : cuMemcpyDtoDAsync_v2(to, from, bytes);
+}
+
+Status cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) {
+    return cuMemcpyHtoDAsync_v2(to, from, bytes);
+}
+
+Status cuMemsetD8Async(void* to, unsigned char value, size_t bytes) {
+    return enqueue([=] { memset(to, value, bytes); });
+}
+
+Status cuStreamBeginCapture_v2() { return give(&capture, new Graph); }
+Status cuStreamEndCapture(void*, Graph** out) { return give(out, std::exchange(capture, nullptr)); }
+Status cuGraphInstantiateWithFlags(Graph** out, Graph* graph) { return give(out, graph); }
+
+Status cuGraphLaunch(Graph* graph) {
+    for (auto& work : *graph) work();
+    return OK;
+}
+
+Status cuGraphDestroy(Graph* graph) {
+    delete graph;
+    return OK;
+}
+
+// A program holds its source until it is compiled, and then the path of a library, which passes for PTX.
+Status nvrtcCreateProgram(std::string** out, const char* source) {
+    return give(out, new std::string(source));
+}
+Status nvrtcGetPTXSize(std::string* program, size_t* out) { return give(out, program->size() + 1); }
+Status nvrtcGetProgramLogSize(std::string*, size_t* out) { return give<size_t>(out, 1); }
+Status nvrtcGetProgramLog(std::string*, char* out) { return give(out, '\0'); }
+
+Status nvrtcCompileProgram(std::string* program, int count, const char** options) {
+    std::string command = COMPILE_KERNELS;
+    for (int i = 0; i < count; i++)
+        command += strncmp(options[i], "-D", 2) ? "" : std::string(" ") + options[i];
+    std::string stem = BUILD_FOLDER "/" + std::to_string(std::hash<std::string>()(command + *program));
+    std::ofstream(stem + ".cpp") << *program;
+    *program = stem + ".so";
+    command += " '" + stem + ".cpp' -o '" + *program + "'";
+    return std::filesystem::exists(*program) || system(command.c_str()) == 0 ? OK : COMPILATION_FAILED;
+}
+
+Status nvrtcGetPTX(std::string* program, char* out) {
+    strcpy(out, program->c_str());
+    return OK;
+}
+
+Status nvrtcDestroyProgram(std::string** program) {
+    delete *program;
+    return OK;
+}
+
+Status cuModuleLoadData(void** out, const char* path) {
+    return (*out = dlopen(path, RTLD_NOW)) ? OK : NOT_FOUND;
+}
+
+Status cuModuleGetFunction(void** out, void* module, const char* name) {
+    return (*out = dlsym(module, (std::string(name) + "_kernel").c_str())) ? OK : NOT_FOUND;
+}
+
+Status cuFuncGetAttribute(unsigned* threads, int, const Kernel* kernel) {
+    return give(threads, kernel->threads);
+}
+
+Status cuLaunchKernelEx(const unsigned* config, const Kernel* kernel, void** arguments) {
+    Index grid = {config[0], config[1]};
+    if (grid.x == 0 || grid.y == 0 || grid.y > 65535) return INVALID;
+    return enqueue(
+        [=, threads = config[3], thread = kernel->bind(arguments)] { run_grid(grid, threads, thread); });
+}
+
+// Only c = alpha × transpose(a) · b + beta × c, from halves to floats.
+Status cublasGemmEx(void*, int transpose_a, int transpose_b, int m, int n, int k, const float* alpha,
+                    const uint16_t* a, int a_type, int a_stride, const uint16_t* b, int b_type, int b_stride,
+                    const float* beta, float* c, int c_type, int c_stride) {
+    enum { F32 = 0, BF16 = 14 };
+    assert(transpose_a && !transpose_b && a_type == b_type && c_type == F32);
+    return enqueue([=, alpha = *alpha, beta = *beta] {
+        for (size_t column = 0; column < size_t(n); column++) {
+            for (size_t row = 0; row < size_t(m); row++) {
+                float sum = 0, &out = c[column * c_stride + row];
+                for (int i = 0; i < k; i++) {
+                    sum += from_half(a[row * a_stride + i], a_type == BF16) *
+                           from_half(b[column * b_stride + i], b_type == BF16);
+                }
+                out = alpha * sum + (beta == 0 ? 0 : beta * out);
+            }
+        }
+    });
+}
+}
