@@ -44,7 +44,7 @@ async fn serve(model: ModelFlags, count: usize, http: HttpFlags, shutdown: &Shut
     let dialer =
         Arc::new(move |record: &reprise_control_plane::WorkerRecord| Ok(clients[&record.address].clone()));
     tokio::select! {
-        served = reprise_router::serve(listener, store, dialer, shutdown.clone().requested()) => Ok(served?),
+        served = reprise_router::serve(listener, store, dialer, router_config(&http), shutdown.clone().requested()) => Ok(served?),
         failure = failures.first() => Err(failure.into()),
     }
 }
@@ -54,7 +54,8 @@ async fn router(etcd: EtcdFlags, http: HttpFlags, shutdown: &Shutdown) -> Result
     let store = Arc::new(EtcdStore::connect(&etcd.urls).await?);
     info!("listening on http://{}", listener.local_addr()?);
     let dialer: reprise_router::Dialer = Arc::new(|record| Ok(reprise_proto::connect(&record.address)?));
-    Ok(reprise_router::serve(listener, store, dialer, shutdown.clone().requested()).await?)
+    Ok(reprise_router::serve(listener, store, dialer, router_config(&http), shutdown.clone().requested())
+        .await?)
 }
 
 async fn worker(etcd: EtcdFlags, model: ModelFlags, grpc: GrpcFlags, shutdown: &Shutdown) -> Result<()> {
@@ -83,7 +84,11 @@ async fn worker(etcd: EtcdFlags, model: ModelFlags, grpc: GrpcFlags, shutdown: &
     }
 }
 
-async fn listen_http(HttpFlags { host, port }: &HttpFlags) -> Result<TcpListener> {
+fn router_config(http: &HttpFlags) -> reprise_router::Config {
+    reprise_router::Config { keep_alive_interval: http.sse_ping_interval }
+}
+
+async fn listen_http(HttpFlags { host, port, .. }: &HttpFlags) -> Result<TcpListener> {
     TcpListener::bind((host.as_str(), *port)).await.with_context(|| format!("cannot listen on {host}:{port}"))
 }
 
@@ -121,7 +126,10 @@ fn open_model(flags: ModelFlags) -> Result<Arc<Model>> {
         true => local_name(&path),
         false => flags.model,
     });
-    Ok(Model::open(&path, name, chat_template)?)
+    let model = Model::open(&path, name, chat_template, flags.defaults.fields())?;
+    reprise_router::check_request_defaults(model.request_defaults())
+        .context("a default from the flags or the model's generation settings is not valid")?;
+    Ok(model)
 }
 
 /// Clients have no business with the server's folders.

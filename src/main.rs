@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod affinity;
 mod commands;
 mod flags;
 mod shutdown;
@@ -9,14 +10,23 @@ mod shutdown;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Parser;
 use clap::error::ErrorKind;
 use tracing_subscriber::EnvFilter;
 
 use crate::flags::Command;
+use crate::flags::llama_server::{self, Translated};
 
 fn main() -> ExitCode {
-    let command = match Command::try_parse() {
+    let Translated { arguments, needless } = match llama_server::translate(std::env::args_os()) {
+        Ok(translated) => translated,
+        Err(reason) => {
+            eprintln!("error: {reason}");
+            return ExitCode::from(2);
+        }
+    };
+    let command = match Command::try_parse_from(arguments) {
         Ok(command) => command,
         Err(error)
             if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
@@ -28,7 +38,7 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    match run(command) {
+    match run(command, &needless) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", first_paragraph(&format!("{error:#}")));
@@ -37,7 +47,7 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(command: Command, needless: &[String]) -> anyhow::Result<()> {
     tracing_subscriber::fmt()
         .with_env_filter(
             EnvFilter::try_from_env("REPRISE_LOG").unwrap_or_else(|_| "warn,reprise=info".into()),
@@ -46,6 +56,10 @@ fn run(command: Command) -> anyhow::Result<()> {
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .init();
+    if !needless.is_empty() {
+        tracing::info!("ignoring flags that reprise does not need: {}", needless.join(" "));
+    }
+    command.cpu_range().map(affinity::confine).transpose().context("cannot apply --cpu-range")?;
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(commands::run(command));
     // An interrupted download would otherwise hold up the exit.

@@ -16,6 +16,7 @@ mod parse;
 mod reply;
 mod request;
 pub mod routing;
+mod sampling;
 
 use std::sync::Arc;
 
@@ -29,11 +30,23 @@ use crate::cluster::Cluster;
 /// Makes a client for a registered worker. It must not block: connecting is left to the first call.
 pub type Dialer = Arc<dyn Fn(&WorkerRecord) -> Result<reprise_proto::Client, tower::BoxError> + Send + Sync>;
 
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// The seconds of silence after which a stream gets a comment. 0 or less is never.
+    pub keep_alive_interval: f64,
+}
+
+/// Finds what would make routers reject a model card's `request_defaults`.
+pub fn check_request_defaults(request_defaults: &[u8]) -> Result<(), impl std::error::Error + use<>> {
+    model::default_settings(request_defaults).map(drop)
+}
+
 /// Serves the workers registered in `store`. After `shutdown`, it finishes the replies under way.
 pub async fn serve(
     listener: TcpListener,
     store: Arc<dyn Store>,
     dialer: Dialer,
+    config: Config,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
     let cluster = Arc::new(Cluster::new(dialer));
@@ -41,5 +54,5 @@ pub async fn serve(
     background.spawn(cluster.clone().track(store));
     // Fails only on a connection that has already closed.
     let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-    axum::serve(listener, http::app(cluster)).with_graceful_shutdown(shutdown).await
+    axum::serve(listener, http::app(cluster, config)).with_graceful_shutdown(shutdown).await
 }

@@ -1,26 +1,37 @@
 //! A model as its card describes it: all that it takes to turn a request into tokens.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use reprise_control_plane::HashedPrompt;
 use reprise_proto::{LogitBias, ModelCard, PrefixHash, Sampling, Token};
-use reprise_text::{Chat, ChatTemplate, TextSpec, Tokenizer};
+use reprise_text::{ChatTemplate, TextSpec, Tokenizer};
+use serde_json::{Map, Value};
 use tower::BoxError;
 
 use crate::error::ApiError;
+use crate::parse::{self, Fields};
 use crate::reply::unix_time;
-use crate::request::{Part, Prompt, SamplingOptions};
+use crate::request::{Part, Prompt, Settings};
+use crate::sampling::{PenaltyScope, SamplingSettings};
 
 pub struct Model {
     pub name: String,
     pub vocab_size: u32,
     /// When this router first saw it, in Unix time.
     pub created: u64,
+    pub tokenizer: Tokenizer,
+    /// These three are empty if the model has none.
+    pub template_source: String,
+    pub bos_token: String,
+    pub eos_token: String,
+    /// Request fields, for those that a request leaves out.
+    pub request_defaults: Arc<Map<String, Value>>,
+    /// Those of a request that gives none.
+    pub default_settings: Settings,
     id: String,
-    tokenizer: Tokenizer,
     /// A template that does not compile fails chats, and leaves raw prompts working.
     template: Result<Option<ChatTemplate>, reprise_text::Error>,
-    default_sampling: Sampling,
 }
 
 impl Model {
@@ -30,16 +41,22 @@ impl Model {
             name: card.name,
             vocab_size: card.vocab_size,
             created: unix_time(),
-            id: card.model_id,
             tokenizer: Tokenizer::new(&spec)?,
+            template_source: spec.chat_template.clone().unwrap_or_default(),
+            bos_token: spec.named_token("bos_token").unwrap_or_default().to_owned(),
+            eos_token: spec.named_token("eos_token").unwrap_or_default().to_owned(),
+            request_defaults: Arc::new(serde_json::from_slice(&card.request_defaults)?),
+            default_settings: default_settings(&card.request_defaults)?,
+            id: card.model_id,
             template: ChatTemplate::new(&spec),
-            default_sampling: card.default_sampling.ok_or("it has no default sampling settings")?,
         })
     }
 
     pub fn encode(&self, prompt: &Prompt, namespace: &[u8]) -> Result<HashedPrompt, ApiError> {
         let tokens = match prompt {
-            Prompt::Chat(chat) => self.encode_chat(chat)?,
+            Prompt::Chat(chat) => {
+                self.template()?.encode(&self.tokenizer, chat).map_err(ApiError::invalid)?
+            }
             Prompt::Raw(parts) => self.encode_raw(parts)?,
         };
         if tokens.is_empty() {
@@ -48,13 +65,19 @@ impl Model {
         Ok(HashedPrompt::new(PrefixHash::root(&self.id, namespace), tokens))
     }
 
-    pub fn sampling(&self, options: &SamplingOptions) -> Result<Sampling, ApiError> {
+    /// With control tokens spelled out.
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        let bytes = Vec::from_iter(tokens.iter().map(|&id| self.tokenizer.token_bytes(id))).concat();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub fn sampling(&self, settings: &SamplingSettings) -> Result<Sampling, ApiError> {
         Ok(Sampling {
-            temperature: options.temperature.unwrap_or(self.default_sampling.temperature),
-            top_k: options.top_k.unwrap_or(self.default_sampling.top_k),
-            top_p: options.top_p.unwrap_or(self.default_sampling.top_p),
-            seed: options.seed.unwrap_or_else(rand::random),
-            logit_bias: self.logit_bias(&options.logit_bias)?,
+            seed: settings.seed.unwrap_or_else(rand::random),
+            choice: 0,
+            logit_bias: self.logit_bias(&settings.logit_bias)?,
+            stages: settings.stages(),
+            min_keep: settings.min_keep,
         })
     }
 
@@ -65,11 +88,10 @@ impl Model {
         if silent { &[] } else { self.tokenizer.token_bytes(id) }
     }
 
-    fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>, ApiError> {
-        let template = self.template.as_ref().map_err(ApiError::internal)?.as_ref().ok_or_else(|| {
+    pub fn template(&self) -> Result<&ChatTemplate, ApiError> {
+        self.template.as_ref().map_err(ApiError::internal)?.as_ref().ok_or_else(|| {
             ApiError::invalid("the model has no chat template; use /v1/completions or --chat-template-file")
-        })?;
-        template.encode(&self.tokenizer, chat).map_err(ApiError::invalid)
+        })
     }
 
     fn encode_raw(&self, parts: &[Part]) -> Result<Vec<u32>, ApiError> {
@@ -103,9 +125,13 @@ impl Model {
         Ok(sums.into_iter().map(|(token, bias)| LogitBias { token, bias }).collect())
     }
 
-    fn token(&self, field: &'static str, id: i64) -> Result<u32, ApiError> {
+    pub fn token(&self, field: &'static str, id: i64) -> Result<u32, ApiError> {
         let size = self.vocab_size;
         let out_of_range = || format!("has the token id {id}, out of range for a vocabulary of {size}");
         u32::try_from(id).ok().filter(|id| *id < size).ok_or_else(|| ApiError::field(field, out_of_range()))
     }
+}
+
+pub fn default_settings(request_defaults: &[u8]) -> Result<Settings, ApiError> {
+    parse::settings(&mut Fields::parse(request_defaults)?, PenaltyScope::Context)
 }

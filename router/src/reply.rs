@@ -1,20 +1,19 @@
 //! A reply, before any dialect has written it.
 
-use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use reprise_proto::Miss;
-use reprise_proto::Token;
+use reprise_proto::{Miss, Token};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::model::Model;
-
-/// What is known of a reply before it starts.
-pub struct Head {
-    pub request_id: String,
-    pub created: u64,
-    pub model: Arc<Model>,
-    pub prompt_tokens: usize,
+/// How far a prompt has been evaluated, in tokens.
+#[derive(Serialize)]
+pub struct Progress {
+    pub total: u32,
+    pub cache: u32,
+    /// The cached ones included.
+    pub processed: u32,
+    pub time_ms: u64,
 }
 
 /// Some of a reply, or all of it. Text may lag behind its tokens, while a character is unfinished
@@ -23,6 +22,8 @@ pub struct Head {
 pub struct Piece {
     pub text: String,
     pub tokens: Vec<Token>,
+    /// So far, if the request wants timings with every token.
+    pub work: Option<Work>,
 }
 
 impl Piece {
@@ -57,11 +58,37 @@ pub struct Work {
     pub matched_tokens: usize,
     pub miss: Option<Miss>,
     pub generated_tokens: usize,
+    /// A choice's first token comes from the prompt's last step, and each of the others takes one.
+    pub decode_steps: usize,
     pub prompt_ms: f64,
     pub generation_ms: f64,
 }
 
 impl Work {
+    /// Together with another choice for the same prompt, which counts once.
+    pub fn with_choice(self, other: Self) -> Self {
+        Self {
+            cached_tokens: self.cached_tokens.min(other.cached_tokens),
+            matched_tokens: self.matched_tokens.min(other.matched_tokens),
+            miss: self.miss.or(other.miss),
+            generated_tokens: self.generated_tokens + other.generated_tokens,
+            decode_steps: self.decode_steps + other.decode_steps,
+            prompt_ms: self.prompt_ms.max(other.prompt_ms),
+            generation_ms: self.generation_ms.max(other.generation_ms),
+            ..self
+        }
+    }
+
+    /// Together with the work for another prompt, done side by side.
+    pub fn with_prompt(self, other: Self) -> Self {
+        Self {
+            prompt_tokens: self.prompt_tokens + other.prompt_tokens,
+            cached_tokens: self.cached_tokens + other.cached_tokens,
+            matched_tokens: self.matched_tokens + other.matched_tokens,
+            ..self.with_choice(other)
+        }
+    }
+
     /// Why fewer tokens were reused than matched.
     pub fn miss_reason(&self) -> Option<&'static str> {
         self.miss.map(|miss| match miss {
@@ -76,8 +103,7 @@ impl Work {
     pub fn timings(&self) -> Value {
         let ratio = |a: f64, b: f64| if b > 0.0 { a / b } else { 0.0 };
         let evaluated = self.prompt_tokens.saturating_sub(self.cached_tokens);
-        // The first token comes from the prompt's last step, and takes none of the generation's time.
-        let steps = self.generated_tokens.saturating_sub(1) as f64;
+        let steps = self.decode_steps as f64;
         json!({
             "cache_n": self.cached_tokens,
             "matched_n": self.matched_tokens,

@@ -1,19 +1,21 @@
 //! The one request type that every dialect is translated into.
 
 use reprise_text::Chat;
+use serde::Serialize;
+
+use crate::sampling::SamplingSettings;
 
 pub struct Request {
-    pub model: Option<String>,
-    pub prompt: Prompt,
-    pub stream: bool,
-    /// `None` means until the context is full.
-    pub max_tokens: Option<u32>,
-    pub sampling: SamplingOptions,
-    /// If present, tokens carry their log probability and this many alternatives.
-    pub top_logprobs: Option<u32>,
-    pub stops: Vec<String>,
-    pub ignore_eos: bool,
-    pub cache_prompt: bool,
+    /// At least one.
+    pub prompts: Vec<Prompt>,
+    pub settings: Settings,
+}
+
+impl Request {
+    /// Over all prompts.
+    pub fn choices(&self) -> usize {
+        self.prompts.len() * self.settings.choices
+    }
 }
 
 pub enum Prompt {
@@ -21,17 +23,57 @@ pub enum Prompt {
     Raw(Vec<Part>),
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
 pub enum Part {
     Text(String),
     /// As the client wrote it: it has yet to be checked against the vocabulary.
     Token(i64),
 }
 
-/// What is `None` is left to the model's defaults.
-pub struct SamplingOptions {
-    pub temperature: Option<f32>,
-    pub top_k: Option<u32>,
-    pub top_p: Option<f32>,
-    pub seed: Option<u64>,
-    pub logit_bias: Vec<(Part, f32)>,
+/// With all defaults filled in. It serializes as llama-server's `generation_settings`.
+#[derive(Serialize)]
+pub struct Settings {
+    /// For each prompt.
+    #[serde(rename = "n_cmpl")]
+    pub choices: usize,
+    pub stream: bool,
+    /// `None` means until the context is full.
+    #[serde(rename = "n_predict", serialize_with = "or_minus_one")]
+    pub max_tokens: Option<u32>,
+    #[serde(flatten)]
+    pub sampling: SamplingSettings,
+    /// If present, tokens carry their log probability and this many alternatives.
+    #[serde(rename = "n_probs", serialize_with = "or_zero")]
+    pub top_logprobs: Option<u32>,
+    pub post_sampling_probs: bool,
+    #[serde(rename = "stop")]
+    pub stops: Vec<String>,
+    /// The reply ends at a line indented by less.
+    #[serde(rename = "n_indent")]
+    pub min_indent: u32,
+    /// The reply ends at the first line break after this many milliseconds.
+    #[serde(rename = "t_max_predict_ms", serialize_with = "or_minus_one")]
+    pub time_limit_ms: Option<u32>,
+    pub ignore_eos: bool,
+    pub cache_prompt: bool,
+    pub return_progress: bool,
+    pub timings_per_token: bool,
+    /// In seconds, in place of the router's own.
+    #[serde(skip)]
+    pub keep_alive_interval: Option<f64>,
+}
+
+pub fn or_minus_one<T: Serialize, S: serde::Serializer>(
+    value: &Option<T>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    match value {
+        Some(value) => value.serialize(out),
+        None => out.serialize_i8(-1),
+    }
+}
+
+fn or_zero<S: serde::Serializer>(value: &Option<u32>, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_u32(value.unwrap_or(0))
 }

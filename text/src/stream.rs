@@ -1,10 +1,12 @@
 //! Turns the bytes of a reply into text that is safe to send.
 
+use std::sync::Arc;
+
 /// Holds back unfinished characters and what may yet become a stop string.
 ///
 /// The text and the stop do not depend on how the bytes are split: the stop string that is complete
 /// first wins, and of those that end together, the longest.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct TextStream {
     stops: Vec<Stop>,
     /// The start of a character.
@@ -30,7 +32,7 @@ impl TextStream {
 
     /// The stop string that ended the text.
     pub fn stopped(&self) -> Option<&str> {
-        self.stopped.map(|index| self.stops[index].text.as_str())
+        self.stopped.map(|index| &*self.stops[index].text)
     }
 
     /// Returns what was held back, now that no more bytes will come.
@@ -63,21 +65,22 @@ impl TextStream {
 }
 
 /// A Knuth-Morris-Pratt matcher, so that the work per byte does not grow with the stop's length.
-#[derive(Debug)]
+/// Clones share its tables.
+#[derive(Clone, Debug)]
 struct Stop {
-    text: String,
+    text: Arc<str>,
     /// For each prefix of `text`, the longest shorter prefix that it ends with.
-    fallback: Vec<usize>,
+    fallback: Arc<Vec<usize>>,
     /// The longest prefix of `text` that the reply ends with.
     matched: usize,
 }
 
 impl Stop {
     fn new(text: String) -> Self {
-        let mut stop = Self { text, fallback: vec![0], matched: 0 };
+        let mut stop = Self { text: text.into(), fallback: vec![0].into(), matched: 0 };
         for at in 1..stop.text.len() {
             stop.advance(stop.text.as_bytes()[at]);
-            stop.fallback.push(stop.matched);
+            Arc::make_mut(&mut stop.fallback).push(stop.matched);
         }
         Self { matched: 0, ..stop }
     }

@@ -35,10 +35,17 @@ impl Tokenizer {
     /// With `add_special`, the result starts with BOS if the model wants one.
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>, Error> {
         let mut ids = self.encode_quoted(&self.quoting.quote_marks(text))?;
-        if let Some(bos) = self.bos.filter(|bos| add_special && ids.first() != Some(bos)) {
-            ids.insert(0, bos);
+        if add_special {
+            self.add_bos(&mut ids);
         }
         Ok(ids)
+    }
+
+    /// If the model wants one, and it is not there already.
+    pub fn add_bos(&self, ids: &mut Vec<u32>) {
+        if let Some(bos) = self.bos.filter(|bos| ids.first() != Some(bos)) {
+            ids.insert(0, bos);
+        }
     }
 
     /// Encodes text that holds no control tokens, whatever it spells. Adds no BOS.
@@ -57,6 +64,11 @@ impl Tokenizer {
     /// spelling. Ids past the vocabulary give nothing: models pad their output layer.
     pub fn token_bytes(&self, id: u32) -> &[u8] {
         self.table.get(id as usize).map_or(&[], |token| &token.bytes)
+    }
+
+    /// The [`token_bytes`](Self::token_bytes) of every id, in order.
+    pub fn spellings(&self) -> impl Iterator<Item = &[u8]> {
+        self.table.iter().map(|token| &*token.bytes)
     }
 
     pub fn is_control(&self, id: u32) -> bool {

@@ -149,6 +149,15 @@ impl Plan {
             prefill_tokens: prefill_factor * PREFILL_TOKENS,
             prefill_tokens_beside_decode: prefill_factor * PREFILL_TOKENS_BESIDE_DECODE,
         };
-        Ok((Replica::new(index, engine, Scheduler::new(cache, limits), advertiser), info))
+        Ok((
+            Replica::new(
+                index,
+                engine,
+                matches!(device, Device::Cuda(_)),
+                Scheduler::new(cache, limits),
+                advertiser,
+            ),
+            info,
+        ))
     }
 }

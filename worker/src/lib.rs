@@ -14,7 +14,7 @@ mod model;
 mod placement;
 mod replica;
 mod reply;
-mod sampler;
+pub mod sampler;
 mod scheduler;
 mod service;
 

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use reprise_engine::{FileFormat, ModelFiles};
-use reprise_proto::{ModelCard, Sampling};
+use reprise_proto::ModelCard;
 use reprise_text::{ChatTemplate, TextSpec, Tokenizer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::Error;
 
@@ -15,13 +15,20 @@ pub struct Model {
     pub(crate) files: ModelFiles,
     /// Complete but for the size of the vocabulary, which the engine knows.
     pub(crate) card: ModelCard,
-    pub(crate) end_tokens: Arc<[u32]>,
+    pub(crate) end_tokens: Vec<u32>,
+    /// The bytes of each token.
+    pub(crate) spellings: Vec<Box<[u8]>>,
     pub(crate) control_tokens: HashSet<u32>,
 }
 
 impl Model {
-    /// Reads everything but the weights. `chat_template` replaces the model's own.
-    pub fn open(path: &Path, name: String, chat_template: Option<String>) -> Result<Arc<Self>, Error> {
+    /// Reads everything but the weights. `chat_template` and `request_defaults` replace the model's own.
+    pub fn open(
+        path: &Path,
+        name: String,
+        chat_template: Option<String>,
+        request_defaults: Map<String, Value>,
+    ) -> Result<Arc<Self>, Error> {
         let files = ModelFiles::open(path)?;
         let mut text = match files.format() {
             FileFormat::Gguf => TextSpec::from_gguf(files.metadata())?,
@@ -29,26 +36,40 @@ impl Model {
         };
         text.chat_template = chat_template.or(text.chat_template);
         // Routers build these. A fault in them should stop the worker, whose files are the cause.
-        let control_tokens = Tokenizer::new(&text)?.control_tokens().collect();
+        let tokenizer = Tokenizer::new(&text)?;
+        let (spellings, control_tokens) =
+            (tokenizer.spellings().map(Box::from).collect(), tokenizer.control_tokens().collect());
         ChatTemplate::new(&text)?;
 
         let text_spec = serde_json::to_vec(&text).expect("a text spec is plain data");
         let model_id =
             blake3::keyed_hash(files.fingerprint()?.as_bytes(), &text_spec).to_hex()[..32].to_owned();
-        let default_sampling = Some(default_sampling(&files)?);
-        let card = ModelCard { name, model_id, vocab_size: 0, text_spec, default_sampling };
-        Ok(Arc::new(Self { files, card, end_tokens: text.end_tokens.into(), control_tokens }))
+        let request_defaults = recommended(&files)?.into_iter().chain(request_defaults);
+        let request_defaults = Value::from_iter(request_defaults).to_string().into_bytes();
+        let card = ModelCard { name, model_id, vocab_size: 0, text_spec, request_defaults };
+        Ok(Arc::new(Self { files, card, end_tokens: text.end_tokens, spellings, control_tokens }))
+    }
+
+    /// As in the model's card.
+    pub fn request_defaults(&self) -> &[u8] {
+        &self.card.request_defaults
     }
 }
 
-/// The makers' settings, and llama-server's defaults where they give none.
-fn default_sampling(files: &ModelFiles) -> Result<Sampling, Error> {
+/// The makers' generation settings, as request fields. Other entries of their files are not about sampling.
+fn recommended(files: &ModelFiles) -> Result<Map<String, Value>, Error> {
     let settings = files.generation_settings()?;
-    let setting = |name: &str, default: f64| settings.get(name).and_then(Value::as_f64).unwrap_or(default);
-    Ok(Sampling {
-        temperature: setting("temperature", 0.8) as f32,
-        top_k: setting("top_k", 40.0) as u32,
-        top_p: setting("top_p", 0.95) as f32,
-        ..Sampling::default()
-    })
+    let fields = settings.iter().filter(|(_, value)| !value.is_null()).filter_map(|(name, value)| {
+        let field = match name.as_str() {
+            name @ ("temperature" | "top_k" | "top_p" | "min_p" | "typical_p") => name,
+            name @ ("xtc_probability" | "xtc_threshold" | "presence_penalty" | "frequency_penalty") => name,
+            "repetition_penalty" | "penalty_repeat" => "repetition_penalty",
+            "penalty_last_n" => "repeat_last_n",
+            "sequence" => return Some(("samplers".to_owned(), value.as_str()?.split(';').collect())),
+            _ => return None,
+        };
+        Some((field.to_owned(), value.clone()))
+    });
+    let is_greedy = settings.get("do_sample").is_some_and(|samples| samples == false);
+    Ok(fields.chain(is_greedy.then(|| ("temperature".to_owned(), 0.into()))).collect())
 }

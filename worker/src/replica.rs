@@ -27,6 +27,8 @@ pub struct Job {
 pub struct Replica {
     index: usize,
     engine: Box<dyn Engine>,
+    /// Elsewhere the logits are at hand, and the sampler picks from them faster than from a shortlist.
+    is_on_gpu: bool,
     scheduler: Scheduler<Reply>,
     advertiser: Arc<Advertiser>,
     sampler: Sampler,
@@ -38,12 +40,21 @@ impl Replica {
     pub fn new(
         index: usize,
         engine: Box<dyn Engine>,
+        is_on_gpu: bool,
         scheduler: Scheduler<Reply>,
         advertiser: Arc<Advertiser>,
     ) -> Self {
         let (sampler, step) = Default::default();
-        let mut replica =
-            Self { index, engine, scheduler, advertiser, sampler, step, prefill_tokens_per_second: None };
+        let mut replica = Self {
+            index,
+            engine,
+            is_on_gpu,
+            scheduler,
+            advertiser,
+            sampler,
+            step,
+            prefill_tokens_per_second: None,
+        };
         replica.advertise();
         replica
     }
@@ -74,7 +85,9 @@ impl Replica {
             return Ok(());
         }
         let started = Instant::now();
-        self.scheduler.running_mut().for_each(|reply| reply.mark_running(started));
+        self.scheduler
+            .running_mut()
+            .for_each(|(sequence, done)| Reply::mark_running(sequence, done, started));
         for chore in &self.step.chores {
             match *chore {
                 Chore::Copy { pool, from, to, tokens } => self.engine.copy(pool, from, to, tokens)?,
@@ -85,7 +98,8 @@ impl Replica {
         let shortlist = self
             .scheduler
             .running_mut()
-            .try_fold(1, |longest, reply| Some(reply.shortlist_length()?.max(longest)));
+            .try_fold(1, |longest, (sequence, _)| Some(sequence.owner.shortlist_length()?.max(longest)))
+            .filter(|_| self.is_on_gpu);
         let rows: &mut dyn Iterator<Item = Logits<'_>> = match shortlist {
             Some(length) => {
                 &mut self.engine.forward_top(&self.step.batch, length)?.iter().map(|top| Logits::Top(top))

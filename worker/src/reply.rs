@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use reprise_proto::generate_event::Event;
-use reprise_proto::{FinishReason, Finished, GenerateEvent, Prefilled, Sampling, Token};
+use reprise_proto::{FinishReason, Finished, GenerateEvent, Prefilled, Progress, Sampling, Token};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tonic::Status;
 
-use crate::sampler::{self, Logits, Sampler};
+use crate::Model;
+use crate::sampler::{self, History, Logits, Sampler};
 use crate::scheduler::Sequence;
+
+/// Progress reports that may wait to be read.
+const MAX_UNREAD_PROGRESS: usize = 64;
 
 pub type Events = mpsc::Receiver<Result<GenerateEvent, Status>>;
 
@@ -17,7 +21,16 @@ pub struct ReplySettings {
     pub sampling: Sampling,
     pub max_tokens: usize,
     pub top_logprobs: Option<usize>,
-    pub end_tokens: Arc<[u32]>,
+    pub logprobs_after_stages: bool,
+    pub report_progress: bool,
+    pub model: Arc<Model>,
+}
+
+impl ReplySettings {
+    /// All but progress reports.
+    fn max_events(&self) -> usize {
+        self.max_tokens + 2
+    }
 }
 
 pub struct Reply {
@@ -25,27 +38,45 @@ pub struct Reply {
     events: mpsc::Sender<Result<GenerateEvent, Status>>,
     /// When it took a slot, and from the first token on, when its prompt was done.
     since: Option<Instant>,
+    reported_progress: Option<usize>,
     _place_in_queue: OwnedSemaphorePermit,
 }
 
 impl Reply {
     pub fn new(settings: ReplySettings, place_in_queue: OwnedSemaphorePermit) -> (Self, Events) {
         // Room for the whole reply, allocated only as it fills: a slow reader never holds up a slot.
-        let (events, receiver) = mpsc::channel(settings.max_tokens + 2);
-        (Self { settings, events, since: None, _place_in_queue: place_in_queue }, receiver)
+        let (events, receiver) = mpsc::channel(settings.max_events() + MAX_UNREAD_PROGRESS);
+        (
+            Self { settings, events, since: None, reported_progress: None, _place_in_queue: place_in_queue },
+            receiver,
+        )
     }
 
     pub fn is_cancelled(&self) -> bool {
         self.events.is_closed()
     }
 
-    pub fn mark_running(&mut self, now: Instant) {
-        self.since.get_or_insert(now);
+    /// Called before each step of a sequence that has a slot, of whose tokens `done` are evaluated.
+    pub fn mark_running(sequence: &mut Sequence<Self>, done: usize, now: Instant) {
+        let (in_prompt, cached_tokens) =
+            (sequence.generated_tokens() == 0, sequence.resumption().position as u32);
+        let reply = &mut sequence.owner;
+        reply.since.get_or_insert(now);
+        if reply.settings.report_progress
+            && in_prompt
+            && reply.reported_progress < Some(done)
+            && reply.events.capacity() > reply.settings.max_events()
+        {
+            reply.reported_progress = Some(done);
+            let (processed_tokens, elapsed_ms) = (done as u32, reply.elapsed_ms());
+            reply.send(Event::Progress(Progress { cached_tokens, processed_tokens, elapsed_ms }));
+        }
     }
 
     /// How many of the highest logits it needs, unless it needs them all.
     pub fn shortlist_length(&self) -> Option<usize> {
-        sampler::shortlist_length(&self.settings.sampling).filter(|_| self.settings.top_logprobs.is_none())
+        let needs_all = self.settings.top_logprobs.is_some() && !self.settings.logprobs_after_stages;
+        sampler::shortlist_length(&self.settings.sampling).filter(|_| !needs_all)
     }
 
     /// Sends the token that `logits` lead to, and returns it unless the reply is over.
@@ -61,20 +92,23 @@ impl Reply {
             }));
             reply.since = Some(Instant::now());
         }
-        let ReplySettings { sampling, max_tokens, top_logprobs, end_tokens } = &reply.settings;
+        let reply = &sequence.owner;
+        let ReplySettings { sampling, max_tokens, top_logprobs, model, .. } = &reply.settings;
         if *max_tokens == 0 {
             return reply.finish(FinishReason::Length);
         }
-        let Some(id) = sampler.sample(logits, sampling, index) else {
+        let history = History { tokens: sequence.tokens(), generated: index, spellings: &model.spellings };
+        let Some(id) = sampler.sample(logits, sampling, history) else {
             let cause = "no token can be chosen: all are banned, or the model's logits are not finite";
             let _ = reply.events.try_send(Err(Status::invalid_argument(cause)));
             return None;
         };
-        let (logprob, top) = match (top_logprobs, logits) {
-            (Some(count), Logits::All(logits)) => Some(sampler.logprobs(logits, id, *count)).unzip(),
-            _ => (None, None),
-        };
-        let (top, ends_reply) = (top.unwrap_or_default(), end_tokens.contains(&id));
+        let logprobs = top_logprobs.map(|count| match reply.settings.logprobs_after_stages {
+            true => sampler.logprobs_after_stages(logits, id, count),
+            false => sampler.logprobs(logits, id, count),
+        });
+        let (logprob, top) = logprobs.unzip();
+        let (top, ends_reply) = (top.unwrap_or_default(), model.end_tokens.contains(&id));
         reply.send(Event::Token(Token { id, elapsed_ms: reply.elapsed_ms(), logprob, top, ends_reply }));
         if ends_reply {
             reply.finish(FinishReason::Stop)

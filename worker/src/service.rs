@@ -99,16 +99,17 @@ impl Worker {
         if let Some(count) = request.top_logprobs.filter(|&count| count > MAX_TOP_LOGPROBS) {
             return Err(format!("{count} top logprobs were asked for; the limit is {MAX_TOP_LOGPROBS}"));
         }
-        let end_tokens = self.model.end_tokens.clone();
         if request.ignore_eos {
-            let known = end_tokens.iter().filter(|&&token| (token as usize) < vocabulary);
+            let known = self.model.end_tokens.iter().filter(|&&token| (token as usize) < vocabulary);
             sampling.logit_bias.extend(known.map(|&token| LogitBias { token, bias: f32::NEG_INFINITY }));
         }
         Ok(ReplySettings {
             sampling,
             max_tokens: (context - prompt).min(request.max_tokens.unwrap_or(u32::MAX) as usize),
             top_logprobs: request.top_logprobs.map(|count| count as usize),
-            end_tokens,
+            logprobs_after_stages: request.logprobs_after_stages,
+            report_progress: request.report_progress,
+            model: self.model.clone(),
         })
     }
 }

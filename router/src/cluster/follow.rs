@@ -94,11 +94,11 @@ impl Follower {
         client: &Client,
     ) -> Result<(), Break> {
         let replica = message.replica;
-        let slots = self.worker.replicas.get(replica as usize).ok_or(Break::UnknownReplica(replica))?.slots;
+        self.worker.replicas.get(replica as usize).ok_or(Break::UnknownReplica(replica))?;
         let member = members.entry(replica).or_insert_with(|| {
             info!(worker = ?self.worker.name, replica, model = ?self.worker.model_name, "in rotation");
             self.last_reason = None;
-            pool.join(Target { worker: self.worker.clone(), replica, client: client.clone() }, slots)
+            pool.join(Target::new(self.worker.clone(), replica, client.clone()))
         });
         Ok(member.advertise(message)?)
     }

@@ -1,5 +1,6 @@
 //! One model's replicas: the routing rule behind a lock and a clock, with guards that undo their part.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
@@ -10,7 +11,7 @@ use crate::model::Model;
 use crate::routing::{Routing, Ticket};
 
 pub struct Pool {
-    pub model: Arc<Model>,
+    pub model: Model,
     routing: Mutex<Routing<Target>>,
     started: Instant,
 }
@@ -21,11 +22,32 @@ pub struct Target {
     pub worker: Arc<WorkerRecord>,
     pub replica: u32,
     pub client: Client,
+    running: Arc<AtomicU32>,
+}
+
+impl Target {
+    /// The worker must have registered this replica.
+    pub fn new(worker: Arc<WorkerRecord>, replica: u32, client: Client) -> Self {
+        Self { worker, replica, client, running: Arc::default() }
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        (&self.worker.address, self.replica) == (&other.worker.address, other.replica)
+    }
+
+    pub fn slots(&self) -> u32 {
+        self.worker.replicas[self.replica as usize].slots
+    }
+
+    /// The slots that it last said were taken, through any router.
+    pub fn running(&self) -> u32 {
+        self.running.load(Relaxed)
+    }
 }
 
 impl Pool {
     pub fn new(model: Model) -> Self {
-        Self { model: Arc::new(model), routing: Mutex::default(), started: Instant::now() }
+        Self { model, routing: Mutex::default(), started: Instant::now() }
     }
 
     pub fn replica_count(&self) -> usize {
@@ -37,8 +59,17 @@ impl Pool {
         self.routing().replicas().map(|target| target.worker.context_size).max()
     }
 
-    pub fn join(self: &Arc<Self>, target: Target, slots: u32) -> Member {
-        Member { id: self.routing().add_replica(target, slots, self.started.elapsed()), pool: self.clone() }
+    pub fn targets(&self) -> Vec<Target> {
+        self.routing().replicas().cloned().collect()
+    }
+
+    pub fn join(self: &Arc<Self>, target: Target) -> Member {
+        let (slots, running) = (target.slots(), target.running.clone());
+        Member {
+            id: self.routing().add_replica(target, slots, self.started.elapsed()),
+            pool: self.clone(),
+            running,
+        }
     }
 
     pub fn route(
@@ -60,10 +91,12 @@ impl Pool {
 pub struct Member {
     id: ReplicaId,
     pool: Arc<Pool>,
+    running: Arc<AtomicU32>,
 }
 
 impl Member {
     pub fn advertise(&self, message: &Advertisement) -> Result<(), OutOfSync> {
+        self.running.store(message.load.unwrap_or_default().running, Relaxed);
         self.pool.routing().advertise(self.id, message, self.pool.started.elapsed())
     }
 }

@@ -14,8 +14,9 @@ pub use completions::Completions;
 pub use native::Native;
 
 use crate::error::ApiError;
+use crate::generation::Job;
 use crate::parse::Fields;
-use crate::reply::{Ending, Head, Piece};
+use crate::reply::{Ending, Piece, Progress, Work};
 use crate::request::Request;
 
 /// A value holds what one request said about the shape of its reply.
@@ -24,15 +25,23 @@ pub trait Dialect: Sized + Send + 'static {
 
     fn read(fields: &mut Fields) -> Result<(Self, Request), ApiError>;
 
-    /// The reply, when it is not streamed.
-    fn whole(&mut self, head: &Head, reply: &Piece, ending: &Ending) -> Value;
-
-    fn piece(&mut self, head: &Head, piece: &Piece) -> Vec<Event>;
-
-    fn close(&mut self, head: &Head, ending: &Ending) -> Vec<Event>;
+    /// The reply, when it is not streamed: every choice, and the work of them all.
+    fn whole(&mut self, job: &Job, replies: &[(Piece, Ending)], work: &Work) -> Value;
 
     /// What a stream begins with.
-    fn open(&self, _: &Head) -> Vec<Event> {
+    fn open(&self, _: &Job) -> Vec<Event> {
+        Vec::new()
+    }
+
+    /// `index` is the choice's, here and below.
+    fn progress(&mut self, job: &Job, index: usize, progress: &Progress) -> Event;
+
+    fn piece(&mut self, job: &Job, index: usize, piece: &Piece) -> Vec<Event>;
+
+    fn end(&mut self, job: &Job, index: usize, ending: &Ending) -> Event;
+
+    /// What a stream ends with once every choice has, unless one failed.
+    fn close(&self, _: &Job, _: &Work) -> Vec<Event> {
         Vec::new()
     }
 }

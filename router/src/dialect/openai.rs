@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::event;
 use crate::error::ApiError;
+use crate::generation::Job;
 use crate::parse::Fields;
-use crate::reply::{Ending, Head, Piece, Work};
+use crate::reply::{Ending, Piece, Progress, Work};
 
 pub struct Envelope {
     id_prefix: &'static str,
@@ -32,43 +33,61 @@ impl Envelope {
         Ok(Self { id_prefix, object, include_usage })
     }
 
-    pub fn whole(&self, head: &Head, choice: Value, ending: &Ending) -> Value {
-        let mut reply = self.last(head, choice, ending);
-        reply["usage"] = usage(&ending.work);
+    /// `write` gives the part of a choice that differs between the APIs.
+    pub fn whole(
+        &self,
+        job: &Job,
+        replies: &[(Piece, Ending)],
+        work: &Work,
+        mut write: impl FnMut(usize, &Piece) -> Value,
+    ) -> Value {
+        let choices = replies.iter().enumerate();
+        let choices =
+            choices.map(|(index, (reply, ending))| numbered(index, write(index, reply), Some(ending)));
+        self.with_usage(job, choices.collect(), work)
+    }
+
+    pub fn progress(&self, job: &Job, index: usize, choice: Value, progress: &Progress) -> Event {
+        let mut chunk = self.wrap(job, vec![numbered(index, choice, None)], None);
+        chunk["prompt_progress"] = json!(progress);
+        event(&chunk)
+    }
+
+    pub fn chunk(&self, job: &Job, index: usize, choice: Value, work: Option<&Work>) -> Event {
+        event(&self.wrap(job, vec![numbered(index, choice, None)], work))
+    }
+
+    pub fn end(&self, job: &Job, index: usize, choice: Value, ending: &Ending) -> Event {
+        event(&self.wrap(job, vec![numbered(index, choice, Some(ending))], Some(&ending.work)))
+    }
+
+    pub fn close(&self, job: &Job, work: &Work) -> Vec<Event> {
+        let usage = self.include_usage.then(|| event(&self.with_usage(job, Vec::new(), work)));
+        usage.into_iter().chain([Event::default().data("[DONE]")]).collect()
+    }
+
+    fn with_usage(&self, job: &Job, choices: Vec<Value>, work: &Work) -> Value {
+        let mut reply = self.wrap(job, choices, Some(work));
+        reply["usage"] = usage(work);
         reply
     }
 
-    pub fn chunk(&self, head: &Head, choice: Value) -> Event {
-        event(&self.wrap(head, choice, None))
-    }
-
-    pub fn close(&self, head: &Head, choice: Value, ending: &Ending) -> Vec<Event> {
-        let mut last = self.last(head, choice, ending);
-        let mut events = vec![event(&last)];
-        if self.include_usage {
-            last["choices"] = json!([]);
-            last["usage"] = usage(&ending.work);
-            events.push(event(&last));
-        }
-        events.push(Event::default().data("[DONE]"));
-        events
-    }
-
-    fn last(&self, head: &Head, choice: Value, ending: &Ending) -> Value {
-        let mut reply = self.wrap(head, choice, Some(ending.finish.reason()));
-        reply["timings"] = ending.work.timings();
-        reply
-    }
-
-    fn wrap(&self, head: &Head, mut choice: Value, finish_reason: Option<&str>) -> Value {
-        choice["index"] = 0.into();
-        choice["finish_reason"] = finish_reason.into();
-        let id = format!("{}-{}", self.id_prefix, head.request_id);
+    fn wrap(&self, job: &Job, choices: Vec<Value>, work: Option<&Work>) -> Value {
+        let id = format!("{}-{}", self.id_prefix, job.request_id);
         let mut reply =
-            json!({"id": id, "object": self.object, "created": head.created, "model": head.model.name});
-        reply["choices"] = Value::Array(vec![choice]);
+            json!({"id": id, "object": self.object, "created": job.created, "model": job.model().name});
+        reply["choices"] = choices.into();
+        if let Some(work) = work {
+            reply["timings"] = work.timings();
+        }
         reply
     }
+}
+
+fn numbered(index: usize, mut choice: Value, ending: Option<&Ending>) -> Value {
+    choice["index"] = index.into();
+    choice["finish_reason"] = ending.map(|ending| ending.finish.reason()).into();
+    choice
 }
 
 /// A token whose text is held back makes no chunk, unless it has log probabilities to deliver.

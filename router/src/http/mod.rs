@@ -1,45 +1,60 @@
 //! The routes.
 
+mod body;
 mod generate;
 mod respond;
+mod status;
+mod text;
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
-use axum::{Json, Router};
-use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use crate::Config;
 use crate::cluster::Cluster;
 use crate::dialect::{ChatCompletions, Completions, Dialect, Native};
 use crate::error::ApiError;
-use generate::{LARGE_BODIES_AT_ONCE, MAX_BODY_BYTES, generate};
+use body::{LARGE_BODIES_AT_ONCE, MAX_BODY_BYTES};
+use generate::generate;
 
 #[derive(Clone)]
 struct App {
     cluster: Arc<Cluster>,
+    config: Config,
     large_bodies: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
 struct RequestId(String);
 
-pub fn app(cluster: Arc<Cluster>) -> Router {
+pub fn app(cluster: Arc<Cluster>, config: Config) -> Router {
     Router::new()
         .route(ChatCompletions::ROUTE, post(generate::<ChatCompletions>))
         .route(Completions::ROUTE, post(generate::<Completions>))
         .route(Native::ROUTE, post(generate::<Native>))
-        .route("/v1/models", get(models))
-        .route("/health", get(health))
+        .route("/tokenize", post(text::tokenize))
+        .route("/detokenize", post(text::detokenize))
+        .route("/apply-template", post(text::apply_template))
+        .route("/v1/models", get(status::models))
+        .route("/health", get(status::health))
+        .route("/props", get(status::props))
+        .route("/slots", get(status::slots))
+        // llama-server answers to these too, so clients have been set up with them.
+        .route("/chat/completions", post(generate::<ChatCompletions>))
+        .route("/completions", post(generate::<Native>))
+        .route("/models", get(status::models))
+        .route("/v1/health", get(status::health))
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(assign_request_id))
-        .with_state(App { cluster, large_bodies: Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE)) })
+        .with_state(App { cluster, config, large_bodies: Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE)) })
 }
 
 async fn assign_request_id(mut request: Request, next: Next) -> Response {
@@ -49,26 +64,6 @@ async fn assign_request_id(mut request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     response.headers_mut().insert("x-request-id", header);
     response
-}
-
-async fn health(State(app): State<App>) -> Result<Json<Value>, ApiError> {
-    if app.cluster.serving().is_empty() {
-        return Err(ApiError::unavailable("no worker is ready"));
-    }
-    Ok(Json(json!({"status": "ok"})))
-}
-
-async fn models(State(app): State<App>) -> Json<Value> {
-    let models = app.cluster.serving().into_iter().map(|(name, pool)| {
-        json!({
-            "id": name,
-            "object": "model",
-            "created": pool.model.created,
-            "owned_by": "reprise",
-            "meta": {"n_ctx": pool.context_size(), "n_vocab": pool.model.vocab_size, "replicas": pool.replica_count()},
-        })
-    });
-    Json(json!({"object": "list", "data": Vec::from_iter(models)}))
 }
 
 async fn unknown_route(uri: Uri) -> ApiError {

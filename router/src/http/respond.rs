@@ -3,77 +3,108 @@
 //! When the client hangs up, the server drops the handler or the body, and the generation with it.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use axum::http::HeaderValue;
-use axum::response::sse::{KeepAlive, Sse};
+use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 use crate::dialect::{Dialect, event};
 use crate::error::ApiError;
-use crate::generation::{Generation, Output};
-use crate::reply::{Head, Piece};
+use crate::generation::{Generation, Job, Output};
+use crate::reply::Piece;
 
-/// Under the shortest idle limits that proxies are run with.
-const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(3);
+const MIN_KEEP_ALIVE_SECONDS: f64 = 0.01;
+const MAX_KEEP_ALIVE_SECONDS: f64 = 86_400.0;
 
 pub async fn plain<D: Dialect>(
     mut dialect: D,
-    head: Head,
+    job: Arc<Job>,
     mut generation: Generation,
 ) -> Result<Response, ApiError> {
-    let mut reply = Piece::default();
-    let ending = loop {
-        match generation.next().await.expect("a generation ends with an ending or an error")? {
-            Output::Dispatched(_) => {}
-            Output::Piece(piece) => reply.append(piece),
-            Output::End(ending) => break ending,
+    let mut replies = Vec::from_iter((0..job.choices()).map(|_| (Piece::default(), None)));
+    while let Some((index, output)) = generation.next().await.transpose()? {
+        match output {
+            Output::Dispatched(_) | Output::Progress(_) => {}
+            Output::Piece(piece) => replies[index].0.append(piece),
+            Output::End(ending) => replies[index].1 = Some(ending),
         }
-    };
+    }
+    let replies = replies.into_iter().map(|(reply, ending)| (reply, ending.expect("every choice has ended")));
+    let (replies, work) = (Vec::from_iter(replies), generation.work().clone());
     // With log probabilities, a long reply is megabytes of JSON.
-    let write = move || from_worker(&ending.work.worker, Json(dialect.whole(&head, &reply, &ending)));
+    let write = move || from_worker(&work.worker, Json(dialect.whole(&job, &replies, &work)));
     spawn_blocking(write).await.map_err(ApiError::internal)
 }
 
 pub async fn streamed<D: Dialect>(
-    mut dialect: D,
-    head: Head,
-    generation: Generation,
+    dialect: D,
+    job: Arc<Job>,
+    mut generation: Generation,
+    keep_alive_seconds: f64,
 ) -> Result<Response, ApiError> {
-    let next = async |mut generation: Generation| Some((generation.next().await?, generation));
-    let mut outputs = stream::unfold(generation, next).boxed();
+    let interval = (keep_alive_seconds > 0.0).then(|| {
+        Duration::from_secs_f64(keep_alive_seconds.clamp(MIN_KEEP_ALIVE_SECONDS, MAX_KEEP_ALIVE_SECONDS))
+    });
 
-    // The head waits for the first token, so that a refusal is a status and not an event. It waits
+    // The head waits for the first output, so that a refusal is a status and not an event. It waits
     // no longer than a keep-alive would.
-    let deadline = Instant::now() + KEEP_ALIVE_INTERVAL;
     let mut worker = None;
-    let first = loop {
-        match timeout_at(deadline, outputs.next()).await.unwrap_or(None).transpose()? {
-            Some(Output::Dispatched(name)) => worker = Some(name),
-            other => break other,
+    let first = async {
+        loop {
+            match generation.next().await.transpose()? {
+                Some((_, Output::Dispatched(name))) => worker = Some(name),
+                other => return Ok::<_, ApiError>(other),
+            }
         }
     };
+    let first = timeout(interval.unwrap_or(Duration::MAX), first).await.unwrap_or(Ok(None))?;
 
-    let opening = dialect.open(&head);
-    let events = stream::iter(first.map(Ok)).chain(outputs).flat_map(move |output| {
-        stream::iter(match output {
-            Ok(Output::Dispatched(_)) => Vec::new(),
-            Ok(Output::Piece(piece)) => dialect.piece(&head, &piece),
-            Ok(Output::End(ending)) => dialect.close(&head, &ending),
-            Err(error) => vec![event(&error.to_json())],
-        })
-    });
-    let events = stream::iter(opening).chain(events).map(Ok::<_, Infallible>);
-    let body = Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE_INTERVAL));
+    let mut writer = Writer { dialect, job, generation };
+    let mut opening = writer.dialect.open(&writer.job);
+    opening.extend(first.into_iter().flat_map(|(index, output)| writer.events(index, output)));
+    let rest = stream::unfold(Some(writer), async |writer| Some(writer?.next().await));
+    let body = Sse::new(stream::iter(opening).chain(rest.flat_map(stream::iter)).map(Ok::<_, Infallible>));
+    let body = match interval {
+        Some(interval) => body.keep_alive(KeepAlive::new().interval(interval)).into_response(),
+        None => body.into_response(),
+    };
     let response = ([("x-accel-buffering", "no")], body);
     Ok(match worker {
         Some(worker) => from_worker(&worker, response),
         None => response.into_response(),
     })
+}
+
+struct Writer<D> {
+    dialect: D,
+    job: Arc<Job>,
+    generation: Generation,
+}
+
+impl<D: Dialect> Writer<D> {
+    /// The next events, and the writer unless they are the last.
+    async fn next(mut self) -> (Vec<Event>, Option<Self>) {
+        match self.generation.next().await {
+            Some(Ok((index, output))) => (self.events(index, output), Some(self)),
+            Some(Err(error)) => (vec![event(&error.to_json())], None),
+            None => (self.dialect.close(&self.job, self.generation.work()), None),
+        }
+    }
+
+    fn events(&mut self, index: usize, output: Output) -> Vec<Event> {
+        match output {
+            Output::Dispatched(_) => Vec::new(),
+            Output::Progress(progress) => vec![self.dialect.progress(&self.job, index, &progress)],
+            Output::Piece(piece) => self.dialect.piece(&self.job, index, &piece),
+            Output::End(ending) => vec![self.dialect.end(&self.job, index, &ending)],
+        }
+    }
 }
 
 fn from_worker(name: &str, response: impl IntoResponse) -> Response {

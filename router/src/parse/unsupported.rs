@@ -17,19 +17,6 @@ enum Off {
 }
 
 const FEATURES: &[(&str, Off)] = &[
-    ("n", Off::Number(1.0)),
-    ("n_cmpl", Off::Number(1.0)),
-    ("best_of", Off::Number(1.0)),
-    ("presence_penalty", Off::Number(0.0)),
-    ("frequency_penalty", Off::Number(0.0)),
-    ("repeat_penalty", Off::Number(1.0)),
-    ("repetition_penalty", Off::Number(1.0)),
-    ("dry_multiplier", Off::Number(0.0)),
-    ("min_p", Off::Number(0.0)),
-    ("typical_p", Off::Number(1.0)),
-    ("top_n_sigma", Off::AtMost(0.0)),
-    ("xtc_probability", Off::Number(0.0)),
-    ("dynatemp_range", Off::Number(0.0)),
     ("mirostat", Off::Number(0.0)),
     ("adaptive_target", Off::AtMost(0.0)),
     ("tools", Off::Empty),
@@ -41,12 +28,7 @@ const FEATURES: &[(&str, Off)] = &[
     ("echo", Off::Empty),
     ("suffix", Off::Empty),
     ("continue_final_message", Off::Empty),
-    ("post_sampling_probs", Off::Empty),
-    ("return_progress", Off::Empty),
-    ("response_fields", Off::Empty),
     ("lora", Off::Empty),
-    ("n_indent", Off::Number(0.0)),
-    ("t_max_predict_ms", Off::AtMost(0.0)),
 ];
 
 pub fn refuse(fields: &Fields) -> Result<(), ApiError> {

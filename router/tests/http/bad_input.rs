@@ -21,9 +21,14 @@ fn a_bad_or_unsupported_field_is_named_before_any_stream_starts() {
         ("logit_bias", json!({"357": 1}), "357"),
         ("logit_bias", json!([[1, true]]), "false"),
         ("logit_bias", json!(every_token), "every token"),
-        ("n", json!(0), "not supported"),
-        ("n", json!(2), "not supported"),
-        ("min_p", json!(0.05), "not supported"),
+        ("n", json!(0), "1 to 128"),
+        ("n", json!(129), "1 to 128"),
+        ("best_of", json!(2), "not supported"),
+        ("min_p", json!(-0.5), "-0.5"),
+        ("repeat_penalty", json!(0), "is 0"),
+        ("samplers", json!("k".repeat(33)), "32"),
+        ("dry_sequence_breakers", json!(vec!["x"; 65]), "64"),
+        ("mirostat", json!(2), "not supported"),
         ("tools", json!([{"type": "function"}]), "not supported"),
         ("response_format", json!({"type": "json_object"}), "not supported"),
         ("grammar", json!("root ::= \"a\""), "not supported"),
@@ -64,7 +69,9 @@ fn a_bad_prompt_is_refused_with_its_cause() {
         post(json!([])).assert_error(400, &["empty"]);
         post(json!([1, 999])).assert_error(400, &["999", "357"]);
         post(json!([-1])).assert_error(400, &["-1", "357"]);
-        post(json!(["a", "b"])).assert_error(400, &["batch"]);
+        post(json!(vec!["a"; 129])).assert_error(400, &["129", "128"]);
+        post(json!({"prompt_string": "a", "multimodal_data": ["AA=="]}))
+            .assert_error(400, &["multimodal_data"]);
     }
     router.post(CHAT, json!({"messages": []})).assert_error(400, &["messages"]);
     router.post(CHAT, json!({"messages": [5]})).assert_error(400, &["messages[0]"]);

@@ -103,7 +103,9 @@ fn a_stop_string_cancels_the_work() {
 #[test]
 fn a_stream_with_nothing_to_say_yet_gets_its_head_and_comments() {
     let (router, _) = Router::with(Script::Hang(""));
-    let lines = BufReader::new(router.open(NATIVE, json!({"stream": true}))).lines().map(Result::unwrap);
+    let lines = BufReader::new(router.open(NATIVE, json!({"stream": true, "sse_ping_interval": 0.5})))
+        .lines()
+        .map(Result::unwrap);
     let before_comment = Vec::from_iter(lines.take_while(|line| line != ":"));
     assert!(before_comment.contains(&"x-reprise-worker: a".to_owned()), "{before_comment:?}");
 }

@@ -1,6 +1,7 @@
 //! What goes to the worker, and what comes back, on each route.
 
-use reprise_proto::{LogitBias, Sampling};
+use reprise_proto::stage::Kind;
+use reprise_proto::{Dry, LogitBias, Penalties, Temperature, Xtc};
 use serde_json::{Value, json};
 
 use crate::fake_worker::{CACHED_TOKENS, END_OF_TURN, Script, encode};
@@ -155,7 +156,7 @@ fn the_native_route_takes_text_ids_or_a_mix_and_returns_ids() {
 }
 
 #[test]
-fn sampling_settings_reach_the_worker_and_the_rest_are_the_models() {
+fn the_seed_and_biases_in_both_shapes_reach_the_worker() {
     let (router, worker) = Router::with(Script::Reply(""));
     let biases = [json!({"5": 1.5, "~": false}), json!([[5, 1], [5, 0.5], ["~", false]])];
     for (route, logit_bias) in ROUTES.into_iter().zip(biases.iter().cycle()) {
@@ -166,10 +167,8 @@ fn sampling_settings_reach_the_worker_and_the_rest_are_the_models() {
             LogitBias { token: 5, bias: 1.5 },
             LogitBias { token: encode("~")[0], bias: f32::NEG_INFINITY },
         ];
-        assert_eq!(
-            request.sampling,
-            Some(Sampling { temperature: 0.0, top_k: 7, top_p: 0.25, seed: u64::MAX, logit_bias })
-        );
+        let sampling = request.sampling.unwrap();
+        assert_eq!((sampling.seed, sampling.logit_bias), (u64::MAX, logit_bias));
         assert!(request.ignore_eos && request.skip_cache);
     }
     for seed in [json!(null), json!(-1)] {
@@ -178,6 +177,66 @@ fn sampling_settings_reach_the_worker_and_the_rest_are_the_models() {
             worker.last_request().sampling.unwrap().seed
         });
         assert_ne!(first, second);
+    }
+}
+
+#[test]
+fn settings_become_the_stages_that_change_something_in_the_order_asked_for() {
+    let (router, worker) = Router::with(Script::Reply(""));
+    let stages = |route, fields| {
+        assert_eq!(router.post(route, fields).status, 200);
+        Vec::from_iter(
+            worker.last_request().sampling.unwrap().stages.into_iter().filter_map(|stage| stage.kind),
+        )
+    };
+    let heat = |low, high| Kind::Temperature(Temperature { low, high, exponent: 1.0 });
+    assert_eq!(stages(CHAT, json!({})), [Kind::TopK(7), Kind::TopP(0.25), heat(0.5, 0.5)]);
+    assert_eq!(stages(CHAT, json!({"temperature": 0})), [Kind::TopK(1)]);
+    assert_eq!(stages(CHAT, json!({"temperature": 1, "top_k": -1, "top_p": 1})), []);
+    for samplers in [json!(["Temp", "tfs_z", "typical_p", "top-p"]), json!("tfp")] {
+        assert_eq!(stages(NATIVE, json!({"samplers": samplers})), [heat(0.5, 0.5), Kind::TopP(0.25)]);
+    }
+
+    let everything = json!({
+        "repetition_penalty": 1.5, "presence_penalty": 2, "frequency_penalty": 3, "dry_multiplier": 0.5,
+        "dry_penalty_last_n": -1, "dry_sequence_breakers": "[\"a\"]", "top_n_sigma": 2, "typical_p": 0.75,
+        "min_p": 0.125, "xtc_probability": 0.5, "dynatemp_range": 1,
+    });
+    let all = Penalties { window: 64, counts_prompt: true, repeat: 1.5, presence: 2.0, frequency: 3.0 };
+    let expected = [
+        Kind::Penalties(all),
+        Kind::Dry(Dry {
+            window: u32::MAX,
+            multiplier: 0.5,
+            base: 1.75,
+            allowed_length: 2,
+            breakers: vec!["a".into()],
+        }),
+        Kind::TopNSigma(2.0),
+        Kind::TopK(7),
+        Kind::TypicalP(0.75),
+        Kind::TopP(0.25),
+        Kind::MinP(0.125),
+        Kind::Xtc(Xtc { probability: 0.5, threshold: 0.1 }),
+        heat(0.0, 1.5),
+    ];
+    assert_eq!(stages(NATIVE, everything.clone()), expected);
+    let in_reply = [
+        Penalties { counts_prompt: false, presence: 0.0, frequency: 0.0, ..all },
+        Penalties { counts_prompt: false, window: u32::MAX, repeat: 1.0, ..all },
+    ];
+    assert_eq!(stages(CHAT, everything)[..2], in_reply.map(Kind::Penalties));
+}
+
+#[test]
+fn a_reply_ends_at_a_line_that_is_indented_too_little_or_late() {
+    let (router, _) = Router::with(Script::Reply("a\n  b\n\n  c\n d\n"));
+    for stream in [false, true] {
+        for (name, limit, text) in [("n_indent", 2, "a\n  b\n\n  c\n "), ("t_max_predict_ms", 15, "a\n  b\n")]
+        {
+            let reply = router.post(NATIVE, json!({"stream": stream, name: limit}));
+            assert_eq!((reply.text().as_str(), reply.finishes()), (text, vec![json!("limit")]));
+        }
     }
 }
 

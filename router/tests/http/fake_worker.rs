@@ -10,7 +10,7 @@ use reprise_proto::generate_event::Event;
 use reprise_proto::worker_server::Worker;
 use reprise_proto::{
     Advertisement, Candidate, DescribeRequest, FinishReason, Finished, GenerateEvent, GenerateRequest, Load,
-    ModelCard, Prefilled, Sampling, Token, WatchCacheRequest,
+    ModelCard, Prefilled, Token, WatchCacheRequest,
 };
 use reprise_text::{TextSpec, Tokenizer};
 use tonic::{Code, Request, Response, Status};
@@ -96,12 +96,7 @@ impl Worker for FakeWorker {
             model_id: self.model.into(),
             vocab_size: VOCAB_SIZE,
             text_spec: serde_json::to_vec(&*SPEC).unwrap(),
-            default_sampling: Some(Sampling {
-                temperature: 0.5,
-                top_k: 7,
-                top_p: 0.25,
-                ..Sampling::default()
-            }),
+            request_defaults: br#"{"temperature": 0.5, "top_k": 7, "top_p": 0.25, "min_p": 0}"#.into(),
         }))
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use reprise_control_plane::{EmbeddedStore, Registration, ReplicaRecord, WorkerRecord};
 use reprise_proto::{PROTOCOL_VERSION, connect_in_process};
-use reprise_router::Dialer;
+use reprise_router::{Config, Dialer};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
@@ -44,7 +44,8 @@ impl Router {
         let known = workers.clone();
         let dialer: Dialer =
             Arc::new(move |record| Ok(connect_in_process(known.lock().unwrap()[&record.address].clone())));
-        runtime.spawn(reprise_router::serve(listener, store.clone(), dialer, std::future::pending()));
+        let config = Config { keep_alive_interval: 3.0 };
+        runtime.spawn(reprise_router::serve(listener, store.clone(), dialer, config, std::future::pending()));
         let agent =
             Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE));
         Self {

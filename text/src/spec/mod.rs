@@ -38,6 +38,13 @@ pub struct TextSpec {
     pub(crate) add_bos: Option<bool>,
 }
 
+impl TextSpec {
+    /// The spelling of the token with a role, such as `bos_token`.
+    pub fn named_token(&self, role: &str) -> Option<&str> {
+        self.named_tokens.get(role).map(String::as_str)
+    }
+}
+
 /// What a file format declares.
 struct Declared {
     tokenizer: Value,

@@ -47,6 +47,10 @@ pub struct Sequence<T> {
 }
 
 impl<T> Sequence<T> {
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
     pub fn generated_tokens(&self) -> usize {
         self.tokens.len() - self.prompt_tokens
     }
@@ -151,8 +155,9 @@ impl<T> Scheduler<T> {
         }
     }
 
-    pub fn running_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.running.iter_mut().map(|slot| &mut slot.sequence.owner)
+    /// Each with the number of its tokens that need no more evaluating.
+    pub fn running_mut(&mut self) -> impl Iterator<Item = (&mut Sequence<T>, usize)> {
+        self.running.iter_mut().map(|slot| (&mut slot.sequence, slot.lease.tokens()))
     }
 
     pub fn take_cache_changes(&mut self) -> Changes {

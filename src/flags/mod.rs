@@ -1,6 +1,10 @@
 //! The command line. Each flag also has a `REPRISE_*` variable.
 
+mod defaults;
+pub mod llama_server;
+
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
@@ -8,22 +12,31 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser};
 use reprise_worker::Devices;
 
+use defaults::DefaultFlags;
+
 const DEFAULT_PORT: u16 = 8080;
+const DEFAULT_SLOTS: usize = 16;
+const MAX_COUNT: u64 = 1024;
+
+/// A value that may be left to reprise, with `auto` or llama-server's -1.
+type Auto<T> = Option<T>;
 
 #[derive(Parser)]
-#[command(name = "reprise", version, about)]
+#[command(name = "reprise", version, about, args_override_self = true)]
 pub enum Command {
     /// Run a router and its workers in one process, without etcd
+    #[command(allow_negative_numbers = true)]
     Serve {
-        #[command(flatten)]
-        model: ModelFlags,
         /// Workers to run; they divide the cores among them
         #[arg(long, env = "REPRISE_WORKERS", default_value_t = 1, value_parser = count())]
         workers: usize,
         #[command(flatten)]
         http: HttpFlags,
+        #[command(flatten)]
+        model: ModelFlags,
     },
     /// Serve the HTTP APIs from the workers registered in etcd
+    #[command(allow_negative_numbers = true)]
     Router {
         #[command(flatten)]
         etcd: EtcdFlags,
@@ -31,14 +44,24 @@ pub enum Command {
         http: HttpFlags,
     },
     /// Load a model and register in etcd
+    #[command(allow_negative_numbers = true)]
     Worker {
         #[command(flatten)]
         etcd: EtcdFlags,
         #[command(flatten)]
-        model: ModelFlags,
-        #[command(flatten)]
         grpc: GrpcFlags,
+        #[command(flatten)]
+        model: ModelFlags,
     },
+}
+
+impl Command {
+    pub fn cpu_range(&self) -> Option<&RangeInclusive<usize>> {
+        match self {
+            Self::Serve { model, .. } | Self::Worker { model, .. } => model.cpu_range.as_ref(),
+            Self::Router { .. } => None,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -56,6 +79,10 @@ pub struct HttpFlags {
     /// The port to serve HTTP on; 0 picks a free one
     #[arg(long, env = "REPRISE_PORT", default_value_t = DEFAULT_PORT, value_parser = port)]
     pub port: u16,
+    /// The silence after which a stream gets a keep-alive comment; 0 or -1 is never
+    // Under the shortest idle limits that proxies are run with.
+    #[arg(long, env = "REPRISE_SSE_PING_INTERVAL", value_name = "SECONDS", default_value_t = 3.0)]
+    pub sse_ping_interval: f64,
 }
 
 #[derive(Args)]
@@ -86,26 +113,51 @@ pub struct ModelFlags {
     #[arg(short, long, env = "REPRISE_CTX_SIZE", value_name = "TOKENS", default_value_t = 0)]
     pub ctx_size: u32,
     /// Requests that each replica runs at once
-    #[arg(long, env = "REPRISE_PARALLEL", value_name = "SLOTS", default_value_t = 16, value_parser = count())]
+    #[arg(long, env = "REPRISE_PARALLEL", value_name = "SLOTS", default_value_t = DEFAULT_SLOTS, value_parser = slots)]
     pub parallel: usize,
     /// Copies of the model in each worker, each with its own threads and cache
     #[arg(long, env = "REPRISE_REPLICAS", default_value_t = 1, value_parser = count())]
     pub replicas: usize,
-    /// Threads for each replica [default: its share of the cores]
-    #[arg(short, long, env = "REPRISE_THREADS", value_parser = count())]
-    pub threads: Option<usize>,
+    /// Threads for each replica; auto is its share of the cores
+    #[arg(short, long, env = "REPRISE_THREADS", default_value = "auto", value_parser = count_or_auto)]
+    pub threads: Auto<usize>,
+    /// The CPUs that the process may use, such as 0-7 [default: all that it is allowed]
+    #[arg(long, env = "REPRISE_CPU_RANGE", value_name = "FIRST-LAST", value_parser = cpu_range)]
+    pub cpu_range: Option<RangeInclusive<usize>>,
     /// auto (every GPU, or else the CPU), cpu, cuda:N[,N] (a replica on each), cpu:avx512, cpu:avx2,
     /// cpu:portable or reference
     #[arg(long, env = "REPRISE_DEVICE", default_value = "auto")]
     pub device: Devices,
-    /// Each worker's memory for running and cached requests, in MiB or with a unit (8GiB)
-    /// [default: a quarter of what the weights leave, or on a GPU all that it can spare]
-    #[arg(long, env = "REPRISE_CACHE_RAM", value_name = "SIZE", value_parser = memory_size)]
-    pub cache_ram: Option<ByteSize>,
+    /// Each worker's memory for running and cached requests, in MiB or with a unit (8GiB); auto is a
+    /// quarter of what the weights leave, or on a GPU all that it can spare
+    #[arg(long, env = "REPRISE_CACHE_RAM", value_name = "SIZE", default_value = "auto", value_parser = memory_size)]
+    pub cache_ram: Auto<ByteSize>,
+    #[command(flatten)]
+    pub defaults: DefaultFlags,
 }
 
 fn count() -> RangedU64ValueParser<usize> {
-    (1..=1024).into()
+    (1..=MAX_COUNT).into()
+}
+
+fn count_or_auto(text: &str) -> Result<Auto<usize>, String> {
+    match (text, text.parse()) {
+        ("auto" | "-1", _) => Ok(None),
+        (_, Ok(count @ 1..=MAX_COUNT)) => Ok(Some(count as usize)),
+        _ => Err(format!("it must be 1 to {MAX_COUNT}, or auto")),
+    }
+}
+
+fn slots(text: &str) -> Result<usize, String> {
+    Ok(count_or_auto(text)?.unwrap_or(DEFAULT_SLOTS))
+}
+
+fn cpu_range(text: &str) -> Result<RangeInclusive<usize>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.parse(), last.parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("it must be like 0-7"),
+    }
 }
 
 /// Kubernetes sets `REPRISE_PORT=tcp://…` in every pod that shares a namespace with a service called
@@ -114,8 +166,16 @@ fn port(text: &str) -> Result<u16, std::num::ParseIntError> {
     if text.starts_with("tcp://") { Ok(DEFAULT_PORT) } else { text.parse() }
 }
 
-fn memory_size(text: &str) -> Result<ByteSize, String> {
-    text.parse::<u32>().map(|mebibytes| ByteSize::mib(mebibytes.into())).or_else(|_| text.parse())
+/// llama-server's 0 turns off a second cache. This one holds the running requests too, so it stays.
+fn memory_size(text: &str) -> Result<Auto<ByteSize>, String> {
+    match text {
+        "auto" | "-1" | "0" => Ok(None),
+        _ => text
+            .parse::<u32>()
+            .map(|mebibytes| ByteSize::mib(mebibytes.into()))
+            .or_else(|_| text.parse())
+            .map(Some),
+    }
 }
 
 fn worker_name(text: &str) -> Result<String, &'static str> {

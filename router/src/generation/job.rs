@@ -1,0 +1,83 @@
+//! A request that has been tokenized and found valid.
+
+use std::sync::Arc;
+
+use reprise_control_plane::HashedPrompt;
+use reprise_proto::{GenerateRequest, Sampling};
+use reprise_text::TextStream;
+
+use crate::cluster::Pool;
+use crate::error::ApiError;
+use crate::model::Model;
+use crate::reply::unix_time;
+use crate::request::{Request, Settings};
+
+/// Its choices are numbered through all its prompts: those of the first, then those of the second.
+pub struct Job {
+    pub request_id: String,
+    pub created: u64,
+    pub settings: Settings,
+    pub context_size: u32,
+    pub(super) pool: Arc<Pool>,
+    /// With nothing in it yet. Each choice takes a clone.
+    pub(super) text: TextStream,
+    prompts: Vec<HashedPrompt>,
+    namespace: Vec<u8>,
+    sampling: Sampling,
+}
+
+impl Job {
+    /// Takes time in proportion to the prompts: keep it off the async threads.
+    pub fn prepare(pool: Arc<Pool>, request_id: String, request: Request) -> Result<Self, ApiError> {
+        let Request { prompts, settings } = request;
+        let context_size = pool.context_size().ok_or_else(|| ApiError::unavailable("no worker is ready"))?;
+        let (namespace, sampling) = (Vec::new(), pool.model.sampling(&settings.sampling)?);
+        let prompts = prompts.iter().map(|prompt| match pool.model.encode(prompt, &namespace)? {
+            prompt if fits(&prompt, context_size) => Ok(prompt),
+            prompt => Err(ApiError::context_exceeded(prompt.tokens().len(), context_size)),
+        });
+        let prompts = prompts.collect::<Result<_, _>>()?;
+        let (created, text) = (unix_time(), TextStream::new(settings.stops.clone()));
+        Ok(Self { request_id, created, settings, context_size, pool, text, prompts, namespace, sampling })
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.pool.model
+    }
+
+    pub fn choices(&self) -> usize {
+        self.prompts.len() * self.settings.choices
+    }
+
+    pub fn prompt(&self, choice: usize) -> &HashedPrompt {
+        &self.prompts[choice / self.settings.choices]
+    }
+
+    /// The first choice of each prompt evaluates it, and the others find it cached.
+    pub(super) fn leads(&self, choice: usize) -> bool {
+        choice.is_multiple_of(self.settings.choices)
+    }
+
+    pub(super) fn call(&self, choice: usize, replica: u32) -> GenerateRequest {
+        let (settings, leads) = (&self.settings, self.leads(choice));
+        // With a seed, a prompt gets the same replies in a batch as alone.
+        let draws = if settings.sampling.seed.is_some() { choice % settings.choices } else { choice };
+        GenerateRequest {
+            request_id: self.request_id.clone(),
+            replica,
+            namespace: self.namespace.clone(),
+            prompt: self.prompt(choice).tokens().to_vec(),
+            max_tokens: settings.max_tokens,
+            sampling: Some(Sampling { choice: draws as u32, ..self.sampling.clone() }),
+            top_logprobs: settings.top_logprobs,
+            ignore_eos: settings.ignore_eos,
+            skip_cache: leads && !settings.cache_prompt,
+            report_progress: leads && settings.stream && settings.return_progress,
+            logprobs_after_stages: settings.post_sampling_probs,
+        }
+    }
+}
+
+pub fn fits(prompt: &HashedPrompt, context_size: u32) -> bool {
+    prompt.tokens().len() < context_size as usize
+}

@@ -1,0 +1,102 @@
+//! One request's run: all its choices at once, with each prompt evaluated only for the first of its own.
+
+mod choice;
+mod job;
+mod lines;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
+
+use crate::error::ApiError;
+use crate::log::RequestLog;
+use crate::reply::{Ending, Piece, Progress, Work};
+use choice::Choice;
+pub use job::Job;
+
+/// What one choice has to say.
+pub enum Output {
+    /// The named worker has it. This comes again if that one fails before the first token.
+    Dispatched(String),
+    Progress(Progress),
+    Piece(Piece),
+    End(Ending),
+}
+
+/// Dropping it cancels the work.
+pub struct Generation {
+    job: Arc<Job>,
+    running: FuturesUnordered<BoxFuture<'static, (Result<Output, ApiError>, Choice)>>,
+    /// For each prompt, that of each choice that has begun.
+    work: Vec<Vec<Work>>,
+    log: RequestLog,
+}
+
+impl Generation {
+    pub fn new(job: Arc<Job>, log: RequestLog) -> Self {
+        let mut generation =
+            Self { job: job.clone(), running: FuturesUnordered::new(), work: Vec::new(), log };
+        for index in (0..job.choices()).filter(|&index| job.leads(index)) {
+            let choice = Choice::new(job.clone(), index);
+            generation.work.push(vec![choice.work.clone()]);
+            generation.resume(choice);
+        }
+        generation
+    }
+
+    /// The next output, and whose it is. `None` once every choice has ended, or after an error.
+    /// Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Option<Result<(usize, Output), ApiError>> {
+        loop {
+            let (output, choice) = self.running.next().await?;
+            let index = choice.index;
+            self.record(&choice);
+            match &output {
+                Err(error) => {
+                    self.log.outcome = error.code;
+                    self.running.clear();
+                }
+                Ok(Output::End(ending)) if self.running.is_empty() => {
+                    self.log.outcome = ending.finish.reason()
+                }
+                Ok(Output::End(_)) => {}
+                Ok(Output::Progress(progress)) if progress.processed == progress.total => {
+                    self.start_followers(&choice);
+                    self.resume(choice);
+                    if !(self.job.settings.return_progress && self.job.leads(index)) {
+                        continue;
+                    }
+                }
+                Ok(_) => self.resume(choice),
+            }
+            return Some(output.map(|output| (index, output)));
+        }
+    }
+
+    /// Of all choices together.
+    pub fn work(&self) -> &Work {
+        &self.log.work
+    }
+
+    fn resume(&self, mut choice: Choice) {
+        self.running.push(Box::pin(async move { (choice.next().await, choice) }));
+    }
+
+    fn start_followers(&mut self, leader: &Choice) {
+        let each = self.job.settings.choices;
+        for offset in self.work[leader.index / each].len()..each {
+            let follower = leader.follower(leader.index + offset);
+            self.work[leader.index / each].push(follower.work.clone());
+            self.resume(follower);
+        }
+    }
+
+    fn record(&mut self, choice: &Choice) {
+        let each = self.job.settings.choices;
+        self.work[choice.index / each][choice.index % each].clone_from(&choice.work);
+        let prompts =
+            self.work.iter().filter_map(|choices| choices.iter().cloned().reduce(Work::with_choice));
+        self.log.work = prompts.reduce(Work::with_prompt).unwrap_or_default();
+    }
+}

@@ -1,0 +1,28 @@
+//! Confines the process to some CPUs. Replicas then divide those among themselves.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+
+/// Threads inherit it, so it must come before any is started.
+#[cfg(target_os = "linux")]
+pub fn confine(cpus: &RangeInclusive<usize>) -> Result<()> {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+    let (allowed, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
+    (0..CpuSet::MAX_CPU)
+        .filter(|&cpu| cpus.contains(&cpu) && allowed.is_set(cpu))
+        .for_each(|cpu| chosen.set(cpu));
+    anyhow::ensure!(
+        chosen.count() > 0,
+        "this process may use no CPU from {} to {}",
+        cpus.start(),
+        cpus.end()
+    );
+    Ok(sched_setaffinity(None, &chosen)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn confine(_: &RangeInclusive<usize>) -> Result<()> {
+    anyhow::bail!("it needs Linux")
+}
