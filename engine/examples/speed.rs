@@ -21,11 +21,15 @@ fn rate(
     let vocab_size = engine.shape().vocab_size;
     let (mut batch, start) = (Batch::default(), Instant::now());
     for position in positions.clone().step_by(chunk) {
-        let tokens: Vec<_> =
-            (position..position + chunk).map(|index| (index * 7919 % vocab_size) as u32).collect();
         batch.clear();
         for stream in 0..streams {
-            batch.push(&tokens, position, ((stream * PAGES_PER_STREAM) as u32..).map(PageId), true);
+            // Streams with the same tokens would share their experts.
+            let token = |index: usize| ((index * streams + stream) * 7919 % vocab_size) as u32;
+            let tokens: Vec<_> = (position..position + chunk).map(token).collect();
+            let pages = ((stream * PAGES_PER_STREAM) as u32..).map(PageId);
+            batch.push(&tokens, position, pages.clone(), true);
+            batch.set_window_pages(0, pages);
+            batch.set_state(PageId(stream as u32));
         }
         engine.forward(&batch)?;
     }
@@ -44,7 +48,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let start = Instant::now();
     let engine = &mut *reprise_engine::load(&files, device, &Threads::Unpinned(threads), &|_| ())?;
     println!("{:<20}{:>9.2} s", "load", start.elapsed().as_secs_f64());
-    engine.reserve(Pool::Pages, STREAMS * PAGES_PER_STREAM)?;
+    Pool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, STREAMS * PAGES_PER_STREAM))?;
     rate(engine, STREAMS, 0..DECODED, DECODED)?;
     for (work, streams, positions, chunk) in [
         ("prefill 512", 1, 0..CHUNK, CHUNK),

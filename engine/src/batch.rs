@@ -138,6 +138,14 @@ impl Batch {
         &self.window_pages[chunk.window_pages.clone()]
     }
 
+    /// The pages or the window pages of `chunk`, after the index of the first within its sequence.
+    pub(crate) fn pages_in(&self, pool: Pool, chunk: &Chunk) -> (usize, &[PageId]) {
+        match pool {
+            Pool::WindowPages => (chunk.first_window_page, self.window_pages(chunk)),
+            _ => (0, self.pages(chunk)),
+        }
+    }
+
     /// The positions at which `chunk` saves its state, ascending, and where to.
     pub fn saves(&self, chunk: &Chunk) -> &[(usize, PageId)] {
         &self.saves[chunk.saves.clone()]

@@ -2,8 +2,8 @@
 
 use crate::backend::Backend;
 use crate::families::{self, Loader};
-use crate::layers::{Activations, Model};
-use crate::{Batch, ModelFiles, PageId, Pool, Result, Scored};
+use crate::layers::{Activations, Model, extended};
+use crate::{Batch, ModelFiles, PAGE_TOKENS, PageId, Pool, Result, Scored};
 
 /// A size is zero if the model has no layers of that kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,6 +26,19 @@ impl ModelShape {
             Pool::Pages => self.page_bytes,
             Pool::WindowPages => self.window_page_bytes,
             Pool::States => self.state_bytes,
+        }
+    }
+
+    /// Kernels rely on all this.
+    fn check(&self, batch: &Batch) {
+        assert!(batch.tokens().iter().all(|&token| (token as usize) < self.vocab_size), "token out of range");
+        for chunk in batch.chunks() {
+            let first_needed = (chunk.position + 1).saturating_sub(self.window) / PAGE_TOKENS;
+            let has_window = !batch.window_pages(chunk).is_empty() && chunk.first_window_page <= first_needed;
+            assert!(has_window || self.window == 0, "a chunk needs the pages of its whole window");
+            assert!(chunk.state.is_some() || self.state_bytes == 0, "a chunk needs a state");
+            let saves_elsewhere = batch.saves(chunk).iter().all(|(_, to)| chunk.state != Some(*to));
+            assert!(saves_elsewhere, "a state cannot be saved onto itself");
         }
     }
 }
@@ -69,10 +82,10 @@ impl<B: Backend> Loaded<B> {
     where
         B: 'static,
     {
-        let model = families::load(Loader::new(files, &mut backend, progress))?;
+        let model = families::load(Loader::new(files, &mut backend, progress)?)?;
         Ok(Box::new(Self {
+            shape: model.shape(&mut backend),
             backend,
-            shape: model.shape(),
             model,
             activations: Activations::default(),
             top: Vec::new(),
@@ -81,11 +94,8 @@ impl<B: Backend> Loaded<B> {
 
     /// Returns the number of rows of logits.
     fn evaluate(&mut self, batch: &Batch) -> Result<usize> {
-        let Self { backend, model, activations, .. } = self;
-        assert!(
-            batch.tokens().iter().all(|&token| (token as usize) < model.vocab_size),
-            "token out of range"
-        );
+        let Self { backend, model, shape, activations, .. } = self;
+        shape.check(batch);
         backend.step(batch, |backend| model.forward(backend, batch, activations))?;
         Ok(batch.output_rows().count())
     }
@@ -105,21 +115,29 @@ impl<B: Backend> Engine for Loaded<B> {
     }
 
     fn reserve(&mut self, pool: Pool, count: usize) -> Result<()> {
-        if self.shape.bytes(pool) == 0 {
-            return Ok(());
+        let Self { backend, model, .. } = self;
+        match pool {
+            _ if self.shape.bytes(pool) == 0 => Ok(()),
+            Pool::Pages => backend.reserve_pages(&model.attention_layers(pool), count),
+            Pool::WindowPages => extended(backend).reserve_window_pages(&model.attention_layers(pool), count),
+            Pool::States => extended(backend).reserve_states(&model.recurrent_layers(), count),
         }
-        self.backend.reserve_pages(&self.model.attention_layers(), count)
     }
 
     fn copy(&mut self, pool: Pool, from: PageId, to: PageId, tokens: usize) -> Result<()> {
-        if from == to || self.shape.bytes(pool) == 0 {
-            return Ok(());
+        match pool {
+            _ if from == to || self.shape.bytes(pool) == 0 => Ok(()),
+            Pool::Pages => self.backend.copy_page(from, to, tokens),
+            Pool::WindowPages | Pool::States => extended(&mut self.backend).copy(pool, from, to, tokens),
         }
-        self.backend.copy_page(from, to, tokens)
     }
 
     fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
-        if self.shape.bytes(pool) == 0 { Ok(()) } else { self.backend.discard_page(id) }
+        match self.backend.extended() {
+            Some(backend) if self.shape.bytes(pool) > 0 => backend.discard(pool, id),
+            // With one pool, there is no other to give the memory to.
+            _ => Ok(()),
+        }
     }
 
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]> {

@@ -6,7 +6,9 @@ pub mod candle;
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+pub mod extended;
 
+use self::extended::Extended;
 use crate::files::Tensor;
 use crate::{Batch, PageId, Result, Scored, select_top};
 
@@ -54,6 +56,11 @@ pub trait Backend: Sized {
     /// Changes whenever the backend would compute different bits.
     fn numerics_id(&self) -> String;
 
+    /// The operations that only some models need, if the backend has them.
+    fn extended(&mut self) -> Option<&mut dyn Extended<Self>> {
+        None
+    }
+
     /// Loads `parts`, which have the same inputs but perhaps not the same type, as one matrix.
     fn matrix(&mut self, parts: &[Tensor]) -> Result<Self::Matrix>;
 
@@ -71,11 +78,6 @@ pub trait Backend: Sized {
 
     /// Copies at least the first `tokens` tokens to another page.
     fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()>;
-
-    /// Gives the memory back, where other pools or processes could use it.
-    fn discard_page(&mut self, _page: PageId) -> Result<()> {
-        Ok(())
-    }
 
     /// Wraps each forward pass. A backend may instead replay what `pass` did for an earlier batch with
     /// as many rows, chunks and outputs, so `pass` must choose its operations by nothing else.

@@ -2,24 +2,52 @@
 
 use std::collections::BTreeSet;
 
+use crate::backend::extended::Extended;
 use crate::backend::{Backend, Norm};
-use crate::files::Tensor;
-use crate::{FileFormat, ModelFiles, Result};
+use crate::files::{DType, Tensor};
+use crate::{Error, FileFormat, ModelFiles, Result};
 
 pub struct Loader<'a, B> {
     pub files: &'a ModelFiles,
-    /// In matrices, so far.
-    pub weights_loaded: usize,
+    /// As the files name it.
+    pub family: &'a str,
+    /// Of the matrices loaded so far, those weights that a token is multiplied with.
+    pub active_weights: usize,
     backend: &'a mut B,
     progress: &'a dyn Fn(u64),
     unused: BTreeSet<&'a str>,
 }
 
+/// A matrix that is yet to be loaded, and its bias if it has one.
+pub struct Linear {
+    pub weights: Tensor,
+    pub bias: Option<Vec<f32>>,
+}
+
+impl Linear {
+    /// `count` outputs, `step` apart, from `first` on.
+    pub fn select(&self, first: usize, count: usize, step: usize) -> Self {
+        let pick = |bias: &Vec<f32>| bias[first..].iter().step_by(step).take(count).copied().collect();
+        Self { weights: self.weights.select_rows(first, count, step), bias: self.bias.as_ref().map(pick) }
+    }
+}
+
 impl<'a, B: Backend> Loader<'a, B> {
-    pub fn new(files: &'a ModelFiles, backend: &'a mut B, progress: &'a dyn Fn(u64)) -> Self {
+    pub fn new(files: &'a ModelFiles, backend: &'a mut B, progress: &'a dyn Fn(u64)) -> Result<Self> {
+        let family = files.required(match files.format() {
+            FileFormat::HuggingFace => "model_type",
+            FileFormat::Gguf => "general.architecture",
+        })?;
         // Older checkpoints hold a copy of the rotary frequencies, which follow from the configuration.
         let weights = files.tensors().keys().filter(|name| !name.ends_with("rotary_emb.inv_freq"));
-        Self { files, weights_loaded: 0, backend, progress, unused: weights.map(String::as_str).collect() }
+        Ok(Self {
+            files,
+            family,
+            active_weights: 0,
+            backend,
+            progress,
+            unused: weights.map(String::as_str).collect(),
+        })
     }
 
     /// Whichever of the two goes with the format of the files.
@@ -30,6 +58,11 @@ impl<'a, B: Backend> Loader<'a, B> {
         }
     }
 
+    /// To be called before loading a `part` that not all backends have.
+    pub fn require(&mut self, part: &'static str) -> Result<&mut dyn Extended<B>> {
+        self.backend.extended().ok_or_else(|| Error::NeedsCpu { family: self.family.into(), part })
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.files.tensors().contains_key(name)
     }
@@ -37,6 +70,10 @@ impl<'a, B: Backend> Loader<'a, B> {
     /// The number of rows of a tensor, for sizes that the configuration need not state.
     pub fn rows(&self, name: &str) -> Result<usize> {
         self.find(name).map(Tensor::rows)
+    }
+
+    pub fn columns(&self, name: &str) -> Result<usize> {
+        self.find(name).map(Tensor::columns)
     }
 
     pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Tensor> {
@@ -50,16 +87,45 @@ impl<'a, B: Backend> Loader<'a, B> {
         Ok(tensor.clone())
     }
 
+    /// The values of a small tensor, in whichever shape a format gives them.
+    pub fn floats(&mut self, name: &str, count: usize) -> Result<Vec<f32>> {
+        let found = self.find(name)?;
+        let shape = if found.rows() * found.columns() == count { &found.shape[..] } else { &[count] };
+        self.tensor(name, shape)?.read_floats()
+    }
+
+    pub fn optional_floats(&mut self, name: &str, count: usize) -> Result<Option<Vec<f32>>> {
+        self.has(name).then(|| self.floats(name, count)).transpose()
+    }
+
+    pub fn floats_or(&mut self, name: &str, count: usize, default: f32) -> Result<Vec<f32>> {
+        Ok(self.optional_floats(name, count)?.unwrap_or_else(|| vec![default; count]))
+    }
+
+    /// `name.weight`, with `name.bias` if there is one.
+    pub fn linear(&mut self, name: &str, outputs: usize, inputs: usize) -> Result<Linear> {
+        let weights = self.tensor(&format!("{name}.weight"), &[outputs, inputs])?;
+        Ok(Linear { weights, bias: self.optional_floats(&format!("{name}.bias"), outputs)? })
+    }
+
     pub fn matrix(&mut self, name: &str, outputs: usize, inputs: usize) -> Result<B::Matrix> {
-        let tensor = self.tensor(name, &[outputs, inputs])?;
-        self.stack(&[tensor])
+        let linear = self.linear(name, outputs, inputs)?;
+        self.stack(&[linear])
     }
 
     /// One matrix whose outputs are those of all `parts`, in order.
-    pub fn stack(&mut self, parts: &[Tensor]) -> Result<B::Matrix> {
-        let matrix = self.backend.matrix(parts)?;
-        (self.progress)(parts.iter().map(|part| part.bytes() as u64).sum());
-        self.weights_loaded += parts.iter().map(|part| part.rows() * part.columns()).sum::<usize>();
+    pub fn stack(&mut self, parts: &[Linear]) -> Result<B::Matrix> {
+        let tensors: Vec<_> = parts.iter().map(|part| part.weights.clone()).collect();
+        if tensors.iter().any(|tensor| tensor.dtype == DType::MXFP4) {
+            self.require("MXFP4 weights")?;
+        }
+        let mut matrix = self.backend.matrix(&tensors)?;
+        if parts.iter().any(|part| part.bias.is_some()) {
+            let bias = |part: &Linear| part.bias.clone().unwrap_or_else(|| vec![0.0; part.weights.rows()]);
+            self.require("biases")?.add_bias(&mut matrix, parts.iter().flat_map(bias).collect())?;
+        }
+        (self.progress)(tensors.iter().map(|tensor| tensor.bytes() as u64).sum());
+        self.active_weights += tensors.iter().map(|tensor| tensor.rows() * tensor.columns()).sum::<usize>();
         Ok(matrix)
     }
 
@@ -68,14 +134,19 @@ impl<'a, B: Backend> Loader<'a, B> {
     }
 
     pub fn norm(&mut self, name: &str, width: usize, epsilon: f32) -> Result<Norm<B>> {
-        let weight = self.tensor(name, &[width])?.read_floats()?;
+        let weight = self.floats(&format!("{name}.weight"), width)?;
         Ok(Norm { weight: self.vector(weight)?, epsilon })
     }
 
+    /// For tensors that have no bearing on the next token.
+    pub fn ignore(&mut self, prefix: &str) {
+        self.unused.retain(|name| !name.starts_with(prefix));
+    }
+
     /// A tensor left over is a part of the model that we would silently leave out.
-    pub fn finish(self, family: &str) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         self.unused.first().map_or(Ok(()), |name| {
-            Err(self.files.malformed(format!("tensor {name:?} has no place in a {family} model")))
+            Err(self.files.malformed(format!("tensor {name:?} has no place in a {} model", self.family)))
         })
     }
 

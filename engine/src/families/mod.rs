@@ -1,7 +1,13 @@
 //! A family maps a configuration and tensor names onto the parts in [`crate::layers`].
 
+mod config;
+mod gpt_oss;
+mod jamba;
 mod llama;
 mod loader;
+mod nemotron_h;
+mod parts;
+mod rotation;
 
 pub use loader::Loader;
 
@@ -10,11 +16,16 @@ use crate::layers::Model;
 use crate::{Error, Result};
 
 pub fn load<B: Backend>(mut loader: Loader<'_, B>) -> Result<Model<B>> {
-    let family: &str = loader.files.required(loader.pick("model_type", "general.architecture"))?;
-    let model = match family {
+    let model = match loader.family {
         "llama" => llama::load(&mut loader)?,
-        other => return Err(Error::unsupported(format!("model family {other:?}"), "llama")),
+        "gpt_oss" | "gpt-oss" => gpt_oss::load(&mut loader)?,
+        "nemotron_h" | "nemotron_h_moe" => nemotron_h::load(&mut loader)?,
+        "jamba" => jamba::load(&mut loader)?,
+        other => {
+            let supported = "llama, gpt_oss, nemotron_h, jamba";
+            return Err(Error::unsupported(format!("model family {other:?}"), supported));
+        }
     };
-    loader.finish(family)?;
+    loader.finish()?;
     Ok(model)
 }

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Contents;
-use super::tensor::{DType, Tensor, WeightFile};
+use super::tensor::{DType, Stored, Tensor, WeightFile};
+use super::views::{MXFP4_CODE_BYTES, View};
 use crate::{Error, Result};
 
 /// The format's own limit.
@@ -20,6 +21,9 @@ struct ShardIndex {
     weight_map: BTreeMap<String, String>,
 }
 
+/// Tensors of plain bytes, with their shapes. They mean something only in pairs.
+type Bytes = BTreeMap<String, (Vec<usize>, Stored)>;
+
 pub fn read(folder: &Path) -> Result<Contents> {
     let metadata = read_json(&folder.join("config.json"))?;
     let (single, index) = ("model.safetensors", folder.join("model.safetensors.index.json"));
@@ -28,19 +32,37 @@ pub fn read(folder: &Path) -> Result<Contents> {
     } else {
         BTreeSet::from([single.to_owned()])
     };
-    let mut tensors = BTreeMap::new();
+    let (mut tensors, mut bytes) = (BTreeMap::new(), Bytes::new());
     for shard in shards {
-        tensors.extend(read_shard(&folder.join(shard))?);
+        read_shard(&folder.join(shard), &mut tensors, &mut bytes)?;
+    }
+    while let Some((name, codes)) = bytes.pop_first() {
+        let exponents = name.strip_suffix("_blocks").and_then(|stem| bytes.remove(&format!("{stem}_scales")));
+        let tensor = exponents.and_then(|exponents| join_mxfp4(codes, exponents));
+        tensors.insert(name.clone(), tensor.ok_or_else(|| DType::unsupported("U8", &name))?);
     }
     Ok(Contents { metadata, tensors })
 }
 
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let text = std::fs::read_to_string(path).map_err(Error::reading(path))?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| Error::malformed(path, error))
+fn join_mxfp4(
+    (code_shape, codes): (Vec<usize>, Stored),
+    (mut shape, exponents): (Vec<usize>, Stored),
+) -> Option<Tensor> {
+    if code_shape.split_last()? != (&MXFP4_CODE_BYTES, &shape) || shape.contains(&0) {
+        return None;
+    }
+    *shape.last_mut()? *= DType::MXFP4.block().0;
+    Some(Tensor::view(DType::MXFP4, shape, View::SplitMxfp4 { codes, exponents }))
 }
 
-fn read_shard(path: &Path) -> Result<Vec<(String, Tensor)>> {
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = std::fs::read_to_string(path).map_err(Error::reading(path))?;
+    // Python writes an infinite number as a bare word, which JSON does not allow.
+    let text = text.trim_start_matches('\u{feff}').replace(" Infinity", " null");
+    serde_json::from_str(&text).map_err(|error| Error::malformed(path, error))
+}
+
+fn read_shard(path: &Path, tensors: &mut BTreeMap<String, Tensor>, bytes: &mut Bytes) -> Result<()> {
     let file = WeightFile::open(path)?;
     let mut length = [0; 8];
     file.read(0, &mut length)?;
@@ -52,16 +74,21 @@ fn read_shard(path: &Path) -> Result<Vec<(String, Tensor)>> {
     file.read(8, &mut header)?;
     let header: Metadata = serde_json::from_slice(&header).map_err(|error| Error::malformed(path, error))?;
 
-    let tensors = header.tensors().into_iter().map(|(name, info)| {
+    for (name, info) in header.tensors() {
+        let (start, end) = info.data_offsets;
+        let offset = (8 + length).saturating_add(start as u64);
         let dtype = match info.dtype {
             Dtype::F32 => DType::F32,
             Dtype::F16 => DType::F16,
             Dtype::BF16 => DType::BF16,
+            Dtype::U8 => {
+                file.require(offset, (end - start) as u64)?;
+                bytes.insert(name, (info.shape.clone(), Stored { file: file.clone(), offset }));
+                continue;
+            }
             other => return Err(DType::unsupported(&other.to_string(), &name)),
         };
-        let offset = (8 + length).saturating_add(info.data_offsets.0 as u64);
-        let tensor = Tensor::new(&name, dtype, info.shape.clone(), &file, offset)?;
-        Ok((name, tensor))
-    });
-    tensors.collect()
+        tensors.insert(name.clone(), Tensor::new(&name, dtype, info.shape.clone(), &file, offset)?);
+    }
+    Ok(())
 }

@@ -173,6 +173,7 @@ fn dtype(code: u32, tensor: &str) -> Result<DType> {
         13 => return Ok(DType::Q5_K),
         14 => return Ok(DType::Q6_K),
         30 => return Ok(DType::BF16),
+        39 => return Ok(DType::MXFP4),
         3 => "Q4_1",
         7 => "Q5_1",
         10 => "Q2_K",
@@ -188,7 +189,6 @@ fn dtype(code: u32, tensor: &str) -> Result<DType> {
         29 => "IQ1_M",
         34 => "TQ1_0",
         35 => "TQ2_0",
-        39 => "MXFP4",
         _ => &format!("number {code}"),
     };
     Err(DType::unsupported(unsupported, tensor))

@@ -3,6 +3,7 @@
 mod folder;
 mod gguf;
 mod tensor;
+mod views;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -79,16 +80,15 @@ impl ModelFiles {
         self.contents.tensors.values().map(|tensor| tensor.bytes() as u64).sum()
     }
 
-    /// Tells weights apart by every tensor's name, type and shape and three samples of its bytes.
+    /// Tells weights apart by every tensor's name, type and shape and three of its rows.
     /// Training moves nearly all values, and hashing them all would read the model a second time.
     pub fn fingerprint(&self) -> Result<blake3::Hash> {
         let mut hasher = blake3::Hasher::new();
+        let mut sample = Vec::new();
         for (name, tensor) in &self.contents.tensors {
             hasher.update(format!("{name} {:?} {:?}", tensor.dtype, tensor.shape).as_bytes());
-            let mut sample = vec![0; tensor.bytes().min(4096)];
-            let last = tensor.bytes() - sample.len();
-            for offset in [0, last / 2, last] {
-                tensor.read_at(offset, &mut sample)?;
+            for row in [0, tensor.rows() / 2, tensor.rows() - 1] {
+                tensor.read_rows(row..row + 1, &mut sample)?;
                 hasher.update(&sample);
             }
         }

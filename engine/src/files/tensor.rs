@@ -8,9 +8,14 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
+use super::views::View;
 use crate::{Error, Result};
 
-#[allow(non_camel_case_types, reason = "the names that users know from file names")]
+#[allow(
+    non_camel_case_types,
+    clippy::upper_case_acronyms,
+    reason = "the names that users know from file names"
+)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DType {
     F32,
@@ -22,6 +27,7 @@ pub enum DType {
     Q4_K,
     Q5_K,
     Q6_K,
+    MXFP4,
 }
 
 impl DType {
@@ -36,6 +42,7 @@ impl DType {
             Self::Q4_K => (256, 144),
             Self::Q5_K => (256, 176),
             Self::Q6_K => (256, 210),
+            Self::MXFP4 => (32, 17),
         }
     }
 
@@ -44,7 +51,7 @@ impl DType {
     }
 
     pub(super) fn unsupported(name: &str, tensor: &str) -> Error {
-        let supported = "F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K";
+        let supported = "F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, MXFP4";
         Error::unsupported(format!("type {name} of tensor {tensor:?}"), supported)
     }
 }
@@ -83,10 +90,26 @@ pub struct Tensor {
     pub dtype: DType,
     /// Outermost first, so a matrix is `[outputs, inputs]`.
     pub shape: Vec<usize>,
-    file: Arc<WeightFile>,
-    offset: u64,
-    /// The head size, if the file interleaves the two halves of each head's rows.
-    interleaved_head: Option<usize>,
+    source: Source,
+}
+
+#[derive(Clone, Debug)]
+enum Source {
+    Stored(Stored),
+    View(Arc<View>),
+}
+
+/// Where in a file a tensor's bytes start.
+#[derive(Clone, Debug)]
+pub(super) struct Stored {
+    pub file: Arc<WeightFile>,
+    pub offset: u64,
+}
+
+impl Stored {
+    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.file.read(self.offset.saturating_add(offset as u64), out)
+    }
 }
 
 impl Tensor {
@@ -100,7 +123,7 @@ impl Tensor {
     ) -> Result<Self> {
         let (block_values, block_bytes) = dtype.block();
         let bytes = shape.iter().try_fold(block_bytes, |bytes, &size| bytes.checked_mul(size));
-        let tensor = Self { dtype, shape, file: file.clone(), offset, interleaved_head: None };
+        let tensor = Self { dtype, shape, source: Source::Stored(Stored { file: file.clone(), offset }) };
         match bytes {
             Some(bytes @ 1..) if tensor.columns().is_multiple_of(block_values) => {
                 file.require(offset, (bytes / block_values) as u64)?;
@@ -113,9 +136,8 @@ impl Tensor {
         }
     }
 
-    /// Undoes GGUF's reordering of query and key rows, so that backends know one kind of rotation.
-    pub fn deinterleave_heads(self, head_size: usize) -> Self {
-        Self { interleaved_head: Some(head_size), ..self }
+    pub(super) fn view(dtype: DType, shape: Vec<usize>, view: View) -> Self {
+        Self { dtype, shape, source: Source::View(Arc::new(view)) }
     }
 
     pub fn rows(&self) -> usize {
@@ -139,14 +161,10 @@ impl Tensor {
     pub fn read_rows(&self, rows: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
         let row_bytes = self.row_bytes();
         out.resize(rows.len() * row_bytes, 0);
-        let Some(head) = self.interleaved_head else {
-            return self.read_at(rows.start * row_bytes, out);
-        };
-        rows.zip(out.chunks_exact_mut(row_bytes)).try_for_each(|(row, out)| {
-            let (within, half) = (row % head, head / 2);
-            let stored = row - within + 2 * (within % half) + within / half;
-            self.read_at(stored * row_bytes, out)
-        })
+        match &self.source {
+            Source::Stored(stored) => stored.read_at(rows.start * row_bytes, out),
+            Source::View(view) => view.read_rows(rows, out),
+        }
     }
 
     /// All values of a small unquantized tensor.
@@ -160,9 +178,5 @@ impl Tensor {
             DType::BF16 => Ok(halves.map(|bits| bf16::from_le_bytes(bits).into()).collect()),
             other => Err(Error::unsupported(format!("a {other:?} vector"), "F32, F16, BF16")),
         }
-    }
-
-    pub(super) fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        self.file.read(self.offset + offset as u64, out)
     }
 }

@@ -89,7 +89,7 @@ fn a_configuration_that_we_cannot_follow_is_refused_rather_than_approximated() {
     for (key, value, cause) in [
         ("model_type", json!("mamba"), "model family \"mamba\" is not supported"),
         ("hidden_act", json!("gelu"), "activation \"gelu\""),
-        ("rope_scaling", json!({"rope_type": "yarn"}), "RoPE scaling \"yarn\""),
+        ("rope_scaling", json!({"rope_type": "dynamic"}), "RoPE scaling \"dynamic\""),
         ("num_attention_heads", json!(0), "num_attention_heads"),
         ("hidden_size", json!(64), "but the configuration needs"),
         ("num_hidden_layers", json!(2), "has no place in a llama model"),

@@ -5,10 +5,10 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use reprise_engine::{Batch, Device, Engine, Kernels, PAGE_TOKENS, PageId, Pool};
 
-use crate::{PAGES, load, logits_at};
+use crate::{FAMILIES, ITEMS, evaluate, first_window_page, load, logits_at};
 
-pub const MODELS: [&str; 8] = [
-    "llama",
+/// With the folders of [`FAMILIES`], these have weights of every type.
+const OTHER_TYPES: [&str; 8] = [
     "llama-gguf/f16.gguf",
     "llama-gguf/f32-00001-of-00002.gguf",
     "llama-quantized/q8_0.gguf",
@@ -16,7 +16,12 @@ pub const MODELS: [&str; 8] = [
     "llama-quantized/q5_0.gguf",
     "llama-quantized/q4_k_m.gguf",
     "llama-quantized/q5_k_m.gguf",
+    "gpt-oss-gguf/mxfp4.gguf",
 ];
+
+pub fn models() -> impl Iterator<Item = &'static str> {
+    FAMILIES.into_iter().map(|(folder, _)| folder).chain(OTHER_TYPES)
+}
 
 pub fn bits(logits: &[f32]) -> Vec<u32> {
     logits.iter().map(|logit| logit.to_bits()).collect()
@@ -39,48 +44,90 @@ pub fn sequences(model: &str, device: &str, lengths: &[usize], rng: &mut StdRng)
     sequences.collect()
 }
 
-/// Runs the sequences together in random chunks on scattered pages, now and then moving one to a copy
-/// of its last page. `check` gets each step's logits, the expected ones, and how far the sequences are.
+/// A sequence under way. Each of its ids stands for that item in all three pools.
+struct Running<'a> {
+    sequence: &'a Sequence,
+    done: usize,
+    pages: Vec<PageId>,
+    state: PageId,
+    /// What the latest chunk saved.
+    saves: Vec<(usize, PageId)>,
+}
+
+impl Running<'_> {
+    /// Goes on from one of the saved states, or from a copy of where it is, and lets go of the rest.
+    fn resume(&mut self, engine: &mut dyn Engine, free: &mut Vec<PageId>, rng: &mut StdRng) {
+        if let Some(&(position, saved)) = self.saves.first().filter(|_| rng.random_bool(0.5)) {
+            engine.copy(Pool::States, saved, self.state, 0).unwrap();
+            self.done = position;
+        }
+        for (_, saved) in self.saves.drain(..) {
+            engine.discard(Pool::States, saved).unwrap();
+            free.push(saved);
+        }
+        if !self.done.is_multiple_of(PAGE_TOKENS) && rng.random_bool(0.3) {
+            let last = &mut self.pages[self.done / PAGE_TOKENS];
+            for pool in [Pool::Pages, Pool::WindowPages] {
+                engine.copy(pool, *last, free[0], self.done % PAGE_TOKENS).unwrap();
+            }
+            std::mem::swap(last, &mut free[0]);
+        }
+        for page in &self.pages[..first_window_page(engine, self.done)] {
+            engine.discard(Pool::WindowPages, *page).unwrap();
+        }
+    }
+}
+
+/// Runs the sequences together in random chunks on scattered items, saving states at random positions.
+/// `check` gets each step's logits, the expected ones, and how far the sequences are.
 pub fn run_ragged_batches(
     engine: &mut dyn Engine,
     sequences: &[Sequence],
     rng: &mut StdRng,
     mut check: impl FnMut(&[f32], &[f32], &[usize]),
 ) {
-    let mut free: Vec<_> = (0..PAGES as u32).map(PageId).collect();
-    free.shuffle(rng);
-    let pages_for =
-        |sequence: &Sequence| free.split_off(free.len() - sequence.tokens.len().div_ceil(PAGE_TOKENS));
-    let mut pages: Vec<_> = sequences.iter().map(pages_for).collect();
-    let mut done = vec![0; sequences.len()];
+    // A sequence must not depend on what its state held before.
+    evaluate(engine, &[5, 6, 7], 0);
+    (0..ITEMS as u32).for_each(|id| engine.copy(Pool::States, PageId(0), PageId(id), 0).unwrap());
 
-    while sequences.iter().zip(&done).any(|(sequence, &done)| done < sequence.tokens.len()) {
+    let mut free: Vec<_> = (0..ITEMS as u32).map(PageId).collect();
+    free.shuffle(rng);
+    let running = sequences.iter().map(|sequence| {
+        let pages = free.split_off(free.len() - sequence.tokens.len().div_ceil(PAGE_TOKENS));
+        Running { sequence, done: 0, pages, state: free.pop().unwrap(), saves: Vec::new() }
+    });
+    let mut running: Vec<_> = running.collect();
+
+    while !running.is_empty() {
         let (mut batch, mut expected) = (Batch::default(), Vec::new());
-        for ((sequence, pages), done) in sequences.iter().zip(&mut pages).zip(&mut done) {
-            let most = [1, 1, 9, 150][rng.random_range(0..4)].min(sequence.tokens.len() - *done);
-            if most == 0 {
-                continue;
-            }
-            if *done % PAGE_TOKENS > 0 && rng.random_bool(0.3) {
-                let last = &mut pages[*done / PAGE_TOKENS];
-                engine.copy(Pool::Pages, *last, free[0], *done % PAGE_TOKENS).unwrap();
-                std::mem::swap(last, &mut free[0]);
-            }
+        for Running { sequence, done, pages, state, saves } in &mut running {
+            let most = [1, 1, 9, 150, 300][rng.random_range(0..5)].min(sequence.tokens.len() - *done);
             let (end, wants_logits) = (*done + rng.random_range(1..=most), rng.random_bool(0.8));
+            let first = first_window_page(engine, *done);
             batch.push(&sequence.tokens[*done..end], *done, pages.iter().copied(), wants_logits);
+            batch.set_window_pages(first, pages[first..].iter().copied());
+            batch.set_state(*state);
+            for _ in 0..rng.random_range(0..4) {
+                let (position, to) = (rng.random_range(*done + 1..=end), free.pop().unwrap());
+                batch.save_state(position, to);
+                saves.push((position, to));
+            }
             if wants_logits {
                 expected.extend(&sequence.expected[end - 1]);
             }
             *done = end;
         }
+        let done: Vec<_> = running.iter().map(|running| running.done).collect();
         check(engine.forward(&batch).unwrap(), &expected, &done);
+        running.iter_mut().for_each(|running| running.resume(engine, &mut free, rng));
+        running.retain(|running| running.done < running.sequence.tokens.len());
     }
 }
 
 #[test]
-fn batching_chunking_threads_and_kernels_change_no_bit() {
+fn batching_chunking_resuming_threads_and_kernels_change_no_bit() {
     let mut rng = StdRng::seed_from_u64(2);
-    for model in MODELS {
+    for model in models() {
         let sequences = sequences(model, "cpu", &[600, 270, 65, 7], &mut rng);
         for kernels in Kernels::available() {
             let thread_counts: &[usize] = if kernels == Kernels::Portable { &[2] } else { &[1, 2, 5] };
@@ -96,7 +143,14 @@ fn batching_chunking_threads_and_kernels_change_no_bit() {
 }
 
 #[test]
-fn the_same_weights_give_the_same_bits_from_a_folder_and_from_gguf() {
+fn the_same_weights_give_the_same_bits_however_they_are_stored() {
     let run = |model| logits_at(&mut *load(model, "cpu".parse().unwrap(), 1), &[3, 1, 4], &[0]).concat();
-    assert_eq!(bits(&run("llama")), bits(&run("llama-gguf/bf16.gguf")));
+    for (one, other) in [
+        ("llama", "llama-gguf/bf16.gguf"),
+        ("nemotron-h", "nemotron-h-published"),
+        ("nemotron-h-moe", "nemotron-h-moe-published"),
+        ("jamba", "jamba-published"),
+    ] {
+        assert_eq!(bits(&run(one)), bits(&run(other)), "{other}");
+    }
 }

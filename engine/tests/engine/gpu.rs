@@ -6,7 +6,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use reprise_engine::{Batch, Device, Engine, Error, PageId, Pool, select_top};
 
-use crate::exactness::{MODELS, bits, run_ragged_batches, sequences};
+use crate::exactness::{bits, models, run_ragged_batches, sequences};
 use crate::parity::{Reference, mean_divergence, worst_difference};
 use crate::{fixture, load, try_load};
 
@@ -72,7 +72,7 @@ fn quantized_weights_stay_as_close_to_the_float_model_as_llama_cpp() {
 fn ragged_batches_on_scattered_and_copied_pages_match_the_reference() {
     let Some(_gpu) = claim_gpu() else { return };
     let mut rng = StdRng::seed_from_u64(2);
-    for model in MODELS {
+    for model in models().filter(|model| model.starts_with("llama")) {
         let (sequences, mut worst) = (sequences(model, "reference", &[200, 65, 7], &mut rng), 0f64);
         run_ragged_batches(&mut *load(model, GPU, 1), &sequences, &mut rng, |logits, expected, done| {
             let error = relative_error(logits, expected);
@@ -118,6 +118,20 @@ fn shortlists_are_the_top_of_the_whole_rows() {
         let mut expected = vec![Vec::new(); 3];
         logits.chunks(vocab_size).zip(&mut expected).for_each(|(row, top)| select_top(row, count, top));
         assert_eq!(engine.forward_top(&batch, count).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_model_with_parts_that_the_gpu_lacks_is_refused_by_name() {
+    let Some(_gpu) = claim_gpu() else { return };
+    for (model, cause) in [
+        ("gpt-oss", "a gpt_oss model with sliding windows"),
+        ("gpt-oss-gguf/mxfp4.gguf", "a gpt-oss model with sliding windows"),
+        ("nemotron-h-moe", "a nemotron_h model with Mamba layers"),
+        ("jamba", "a jamba model with Mamba layers"),
+    ] {
+        let refusal = try_load(&fixture(model), GPU, 1).err().expect("it loaded").to_string();
+        assert!(refusal.contains(cause), "{refusal}");
     }
 }
 

@@ -8,9 +8,19 @@ mod parity;
 
 use std::path::{Path, PathBuf};
 
-use reprise_engine::{Batch, Device, Engine, ModelFiles, PageId, Pool, Result, Threads};
+use reprise_engine::{Batch, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, Result, Threads};
 
-const PAGES: usize = 64;
+/// In each pool.
+const ITEMS: usize = 256;
+
+/// Each family's folder, which has the reference logprobs, and the other files with the same float weights.
+const FAMILIES: [(&str, &[&str]); 5] = [
+    ("llama", &["llama-gguf/f16.gguf", "llama-gguf/bf16.gguf", "llama-gguf/f32-00002-of-00002.gguf"]),
+    ("gpt-oss", &["gpt-oss-gguf/f16.gguf"]),
+    ("nemotron-h", &["nemotron-h-published", "nemotron-h-gguf/f16.gguf"]),
+    ("nemotron-h-moe", &["nemotron-h-moe-published", "nemotron-h-moe-gguf/f16.gguf"]),
+    ("jamba", &["jamba-published", "jamba-gguf/f16.gguf"]),
+];
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name)
@@ -19,7 +29,7 @@ fn fixture(name: &str) -> PathBuf {
 fn try_load(path: &Path, device: Device, threads: usize) -> Result<Box<dyn Engine>> {
     let mut engine =
         reprise_engine::load(&ModelFiles::open(path)?, device, &Threads::Unpinned(threads), &|_| ())?;
-    engine.reserve(Pool::Pages, PAGES)?;
+    Pool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, ITEMS))?;
     Ok(engine)
 }
 
@@ -27,14 +37,26 @@ fn load(name: &str, device: Device, threads: usize) -> Box<dyn Engine> {
     try_load(&fixture(name), device, threads).unwrap()
 }
 
+/// The first window page that a chunk at `position` needs.
+fn first_window_page(engine: &dyn Engine, position: usize) -> usize {
+    (position + 1).saturating_sub(engine.shape().window) / PAGE_TOKENS
+}
+
+/// Evaluates `tokens[start..]` as one chunk, of a sequence that has the first items of each pool.
+fn evaluate(engine: &mut dyn Engine, tokens: &[u32], start: usize) -> Vec<f32> {
+    let (mut batch, first) = (Batch::default(), first_window_page(engine, start));
+    batch.push(&tokens[start..], start, (0..).map(PageId), true);
+    batch.set_window_pages(first, (first as u32..).map(PageId));
+    batch.set_state(PageId(0));
+    engine.forward(&batch).unwrap().to_vec()
+}
+
 /// The logits after each of `positions`, which ascend, evaluating the tokens between as one chunk.
 fn logits_at(engine: &mut dyn Engine, tokens: &[u32], positions: &[usize]) -> Vec<Vec<f32>> {
-    let mut done = 0;
-    let logits = positions.iter().map(|&position| {
-        let mut batch = Batch::default();
-        batch.push(&tokens[done..=position], done, (0..).map(PageId), true);
-        done = position + 1;
-        engine.forward(&batch).unwrap().to_vec()
-    });
-    logits.collect()
+    let starts = std::iter::once(0).chain(positions.iter().map(|position| position + 1));
+    positions
+        .iter()
+        .zip(starts)
+        .map(|(&position, start)| evaluate(engine, &tokens[..=position], start))
+        .collect()
 }

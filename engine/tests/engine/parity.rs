@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
-use reprise_engine::Device;
+use reprise_engine::{Device, PAGE_TOKENS, PageId, Pool};
 use serde::Deserialize;
 
-use crate::{fixture, load, logits_at};
+use crate::{FAMILIES, evaluate, fixture, load, logits_at};
+
+const TOLERANCE: f64 = 0.02;
 
 #[derive(Deserialize)]
 pub struct Reference {
@@ -50,13 +52,14 @@ pub fn mean_divergence(truth: &[Vec<f64>], ours: &[Vec<f64>]) -> f64 {
 
 #[test]
 fn float_weights_match_transformers() {
-    let reference = Reference::read("llama");
-    let split = ["llama-gguf/f32-00001-of-00002.gguf", "llama-gguf/f32-00002-of-00002.gguf"];
-    for model in ["llama", "llama-gguf/f16.gguf", "llama-gguf/bf16.gguf"].iter().chain(&split) {
-        for device in ["cpu", "reference"] {
-            let worst = worst_difference(&reference.logprobs, &reference.run(model, device));
-            println!("{model} on {device}: {worst:.4}");
-            assert!(worst < 0.02, "{model} on {device} is off by {worst}");
+    for (folder, others) in FAMILIES {
+        let reference = Reference::read(folder);
+        for model in others.iter().chain([&folder]) {
+            for device in ["cpu", "reference"] {
+                let worst = worst_difference(&reference.logprobs, &reference.run(model, device));
+                println!("{model} on {device}: {worst:.4}");
+                assert!(worst < TOLERANCE, "{model} on {device} is off by {worst}");
+            }
         }
     }
 }
@@ -66,7 +69,50 @@ fn one_wrong_token_far_back_fails_the_comparison() {
     let mut reference = Reference::read("llama");
     reference.tokens[5] ^= 1;
     let last = reference.positions.len() - 1;
-    assert!(worst_difference(&reference.logprobs[last..], &reference.run("llama", "cpu")[last..]) > 0.02);
+    assert!(
+        worst_difference(&reference.logprobs[last..], &reference.run("llama", "cpu")[last..]) > TOLERANCE
+    );
+}
+
+/// Resumes 88 tokens before the end, either properly or with one item as it was a page earlier.
+#[test]
+fn a_wrong_state_or_a_stale_window_page_fails_the_comparison() {
+    const RESUMED: usize = 8 * PAGE_TOKENS;
+    for (model, pool, item, stale) in [
+        ("gpt-oss", Pool::WindowPages, PageId(7), PageId(6)),
+        ("nemotron-h", Pool::States, PageId(0), PageId(1)),
+        ("nemotron-h-moe", Pool::States, PageId(0), PageId(1)),
+        ("jamba", Pool::States, PageId(0), PageId(1)),
+    ] {
+        let Reference { tokens, logprobs, .. } = Reference::read(model);
+        for wrong in [false, true] {
+            let engine = &mut *load(model, "cpu".parse().unwrap(), 1);
+            evaluate(engine, &tokens[..RESUMED - PAGE_TOKENS], 0);
+            engine.copy(Pool::States, PageId(0), PageId(1), 0).unwrap();
+            evaluate(engine, &tokens[..RESUMED], RESUMED - PAGE_TOKENS);
+            if wrong {
+                engine.copy(pool, stale, item, PAGE_TOKENS).unwrap();
+            }
+            let ours = [log_softmax(&evaluate(engine, &tokens, RESUMED))];
+            let worst = worst_difference(&logprobs[logprobs.len() - 1..], &ours);
+            println!("{model}, wrong: {wrong}: {worst:.4}");
+            assert_eq!(worst > TOLERANCE, wrong, "{model} is off by {worst}");
+        }
+    }
+}
+
+/// The reference backend computes with the exact weights. The CPU rounds activations, as llama.cpp does.
+#[test]
+fn mxfp4_matches_transformers_and_stays_as_close_to_it_as_llama_cpp() {
+    let reference = Reference::read("gpt-oss");
+    for model in ["gpt-oss-published", "gpt-oss-gguf/mxfp4.gguf"] {
+        let worst = worst_difference(&reference.logprobs, &reference.run(model, "reference"));
+        assert!(worst < TOLERANCE, "{model} is off by {worst}");
+        let ours = mean_divergence(&reference.logprobs, &reference.run(model, "cpu"));
+        let theirs = reference.llama_cpp_kl["mxfp4"];
+        println!("{model}: {worst:.4} on the reference; divergence {ours:.5}, llama.cpp {theirs:.5}");
+        assert!(ours < 1.1 * theirs, "{model} diverges by {ours}, llama.cpp by {theirs}");
+    }
 }
 
 #[test]

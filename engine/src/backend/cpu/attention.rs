@@ -42,7 +42,7 @@ struct Bundle {
     head: usize,
     /// Counted from the chunk's first.
     queries: Range<usize>,
-    spans: usize,
+    spans: Range<usize>,
     /// Where its partial results wait to be merged, if its spans are shared out.
     split_at: Option<usize>,
 }
@@ -62,9 +62,20 @@ struct Workspace {
 
 pub struct Layer<'a> {
     pub index: usize,
+    pub pool: crate::Pool,
+    pub window: usize,
+    pub sinks: Option<&'a [f32]>,
+    pub sharpness: f32,
     pub qkv: &'a Rows,
     pub angles: &'a Rows,
     pub batch: &'a Batch,
+}
+
+impl Layer<'_> {
+    /// The positions that a query at `position` sees.
+    fn visible(&self, position: usize) -> Range<usize> {
+        (position + 1).saturating_sub(self.window)..position + 1
+    }
 }
 
 impl Attention {
@@ -79,7 +90,7 @@ impl Attention {
         let heads = pages.heads(layer.index);
         self.workspaces.resize_with(pool.threads(), Workspace::default);
         self.store(simd, pool, pages, layer);
-        let split_length = self.plan(layer.batch, heads, pool.threads());
+        let split_length = self.plan(layer, heads, pool.threads());
 
         out.reshape(layer.qkv.count, heads.query_width());
         let pass =
@@ -92,7 +103,9 @@ impl Attention {
             let length = bundle.queries.len() * Partial::length(heads.size);
             // SAFETY: each thread has its own workspace, and each task of a split bundle its own span.
             let (workspace, kept) = unsafe {
-                let kept = bundle.split_at.map(|at| split_partials.part(at + spans.start * length, length));
+                let place =
+                    |at| split_partials.part(at + (spans.start - bundle.spans.start) * length, length);
+                let kept = bundle.split_at.map(place);
                 (&mut workspaces.part(thread, 1)[0], kept)
             };
             match kept {
@@ -118,10 +131,11 @@ impl Attention {
         let (heads, slots) = (pages.heads(layer.index), pages.slots(layer.index));
         self.places.clear();
         for chunk in batch.chunks() {
-            let place = |position| (batch.pages(chunk)[position / PAGE_TOKENS], position % PAGE_TOKENS);
+            let (first, pages) = batch.pages_in(layer.pool, chunk);
+            let place = |position| (pages[position / PAGE_TOKENS - first], position % PAGE_TOKENS);
             self.places.extend((chunk.position..chunk.end()).map(place));
         }
-        let group_width = heads.group() * heads.size;
+        let (group_width, scale) = (heads.group() * heads.size, heads.scale() * layer.sharpness);
         let queries = Divided::new(grow(&mut self.queries, qkv.count * heads.query_width()));
         let (workspaces, writer) = (Divided::new(&mut self.workspaces), pages.writer());
         let bands = qkv.count.div_ceil(STORE_TASK_ROWS);
@@ -138,7 +152,7 @@ impl Attention {
                         // SAFETY: each task has its own head and rows.
                         let rotated =
                             unsafe { queries.part((head * qkv.count + row) * group_width, group_width) };
-                        rotate(&row_queries[head * group_width..], angles.row(row), heads.scale(), rotated);
+                        rotate(&row_queries[head * group_width..], angles.row(row), scale, rotated);
                         rotate(keys, angles.row(row), 1.0, key);
                         let (page, token) = self.places[row];
                         // SAFETY: as above, and no two rows of a batch have the same place.
@@ -150,14 +164,16 @@ impl Attention {
     }
 
     /// Lists bundles and tasks. Returns the room needed for the partial results of split bundles.
-    fn plan(&mut self, batch: &Batch, heads: Heads, threads: usize) -> usize {
+    fn plan(&mut self, layer: &Layer<'_>, heads: Heads, threads: usize) -> usize {
         self.bundles.clear();
-        for (index, chunk) in batch.chunks().iter().enumerate() {
+        for (index, chunk) in layer.batch.chunks().iter().enumerate() {
             let count = chunk.rows.len() * heads.group();
             for head in 0..heads.keys {
                 for first in (0..count).step_by(BUNDLE_QUERIES) {
                     let queries = first..count.min(first + BUNDLE_QUERIES);
-                    let spans = (chunk.position + (queries.end - 1) / heads.group()) / SPAN_TOKENS + 1;
+                    let visible = |query| layer.visible(chunk.position + query / heads.group());
+                    let spans = visible(first).start / SPAN_TOKENS
+                        ..visible(queries.end - 1).end.div_ceil(SPAN_TOKENS);
                     self.bundles.push(Bundle { chunk: index, head, queries, spans, split_at: None });
                 }
             }
@@ -166,13 +182,13 @@ impl Attention {
         let mut split_length = 0;
         self.tasks.clear();
         for (index, bundle) in self.bundles.iter_mut().enumerate() {
-            if too_few && bundle.spans > 1 && bundle.queries.len() <= MAX_SPLIT_QUERIES {
+            if too_few && bundle.spans.len() > 1 && bundle.queries.len() <= MAX_SPLIT_QUERIES {
                 bundle.split_at = Some(split_length);
-                split_length += bundle.spans * bundle.queries.len() * Partial::length(heads.size);
+                split_length += bundle.spans.len() * bundle.queries.len() * Partial::length(heads.size);
                 self.tasks
-                    .extend((0..bundle.spans).map(|span| Task { bundle: index, spans: span..span + 1 }));
+                    .extend(bundle.spans.clone().map(|span| Task { bundle: index, spans: span..span + 1 }));
             } else {
-                self.tasks.push(Task { bundle: index, spans: 0..bundle.spans });
+                self.tasks.push(Task { bundle: index, spans: bundle.spans.clone() });
             }
         }
         split_length
@@ -208,10 +224,14 @@ impl<S: Simd> Pass<'_, S> {
         &self.layer.batch.chunks()[bundle.chunk]
     }
 
+    fn query_head(&self, bundle: &Bundle, query: usize) -> usize {
+        bundle.head * self.heads.group() + query % self.heads.group()
+    }
+
     fn attend_whole(&self, bundle: &Bundle, workspace: &mut Workspace) {
         let totals = self.start(bundle, &mut workspace.totals);
         let partials = grow(&mut workspace.partials, totals.len());
-        for span in 0..bundle.spans {
+        for span in bundle.spans.clone() {
             self.attend(bundle, span, &mut workspace.scores, partials);
             self.merge(totals, partials);
         }
@@ -220,7 +240,7 @@ impl<S: Simd> Pass<'_, S> {
 
     fn merge_split(&self, bundle: &Bundle, partials: &[f32], totals: &mut Vec<f32>) {
         let totals = self.start(bundle, totals);
-        for partials in partials.chunks_exact(totals.len()).take(bundle.spans) {
+        for partials in partials.chunks_exact(totals.len()).take(bundle.spans.len()) {
             self.merge(totals, partials);
         }
         self.finish(bundle, totals);
@@ -229,24 +249,30 @@ impl<S: Simd> Pass<'_, S> {
     fn start<'b>(&self, bundle: &Bundle, totals: &'b mut Vec<f32>) -> &'b mut [f32] {
         let length = Partial::length(self.heads.size);
         let totals = grow(totals, bundle.queries.len() * length);
-        totals.chunks_exact_mut(length).for_each(Partial::clear);
+        for (query, total) in bundle.queries.clone().zip(totals.chunks_exact_mut(length)) {
+            Partial::start(total, self.layer.sinks.map(|sinks| sinks[self.query_head(bundle, query)]));
+        }
         totals
     }
 
     fn attend(&self, bundle: &Bundle, span: usize, scores: &mut Scores, partials: &mut [f32]) {
         let (chunk, group, size) = (self.chunk(bundle), self.heads.group(), self.heads.size);
-        let start = span * SPAN_TOKENS;
+        let (start, (first_page, pages)) =
+            (span * SPAN_TOKENS, self.layer.batch.pages_in(self.layer.pool, chunk));
         let span = Span {
             store: self.pages,
             slot: self.pages.slots(self.layer.index)(bundle.head),
-            pages: &self.layer.batch.pages(chunk)[start / PAGE_TOKENS..],
+            pages: &pages[(start / PAGE_TOKENS).saturating_sub(first_page)..],
+            pages_gone: first_page.saturating_sub(start / PAGE_TOKENS),
         };
         let queries = &self.queries[(bundle.head * self.layer.qkv.count + chunk.rows.start) * group * size..];
         let tiles = partials.chunks_mut(S::TILE_ROWS * Partial::length(size));
         for (first, partials) in bundle.queries.clone().step_by(S::TILE_ROWS).zip(tiles) {
             let rows = S::TILE_ROWS.min(bundle.queries.end - first);
-            let visible: [usize; MAX_ROWS] = std::array::from_fn(|row| {
-                (chunk.position + (first + row) / group + 1).saturating_sub(start).min(SPAN_TOKENS)
+            let visible: [_; MAX_ROWS] = std::array::from_fn(|row| {
+                let visible = self.layer.visible(chunk.position + (first + row) / group);
+                let within = |position: usize| position.saturating_sub(start).min(SPAN_TOKENS);
+                within(visible.start)..within(visible.end)
             });
             let queries = Strided { values: &queries[first * size..], stride: size, rows };
             self.simd.enter(
@@ -271,8 +297,7 @@ impl<S: Simd> Pass<'_, S> {
     fn finish(&self, bundle: &Bundle, totals: &[f32]) {
         let (heads, group) = (self.heads, self.heads.group());
         for (query, total) in bundle.queries.clone().zip(totals.chunks_exact(Partial::length(heads.size))) {
-            let (row, head) =
-                (self.chunk(bundle).rows.start + query / group, bundle.head * group + query % group);
+            let (row, head) = (self.chunk(bundle).rows.start + query / group, self.query_head(bundle, query));
             // SAFETY: each query is in one bundle, and each bundle is finished by one task.
             Partial::finish(total, unsafe {
                 self.out.part((row * heads.queries + head) * heads.size, heads.size)

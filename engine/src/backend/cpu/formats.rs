@@ -14,7 +14,7 @@ pub const BLOCK: usize = 32;
 ///
 /// | Field | Bytes |
 /// |---|---|
-/// | scale, f16 | 2 × 16 |
+/// | scale, f16 (for float codes, the exponent of an f32) | 2 × 16 (16) |
 /// | scale of the minimums, f16 (if any) | 2 × 16 |
 /// | multiplier of the scale, i8, per group (if nested) | 16 each |
 /// | multiplier of the minimum, i8, per group (if any) | 16 each |
@@ -31,7 +31,12 @@ pub struct Layout {
     pub group: usize,
     /// Types with minimums have a zero of 0, and the others of half their range.
     pub has_minimums: bool,
+    /// Whether the stored codes are 4-bit floats, which [`FLOAT_CODES`] turns into 5-bit integers.
+    pub has_float_codes: bool,
 }
+
+/// Twice the value of each of MXFP4's codes, plus a zero of 16.
+pub const FLOAT_CODES: [u8; 16] = [16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4];
 
 impl Layout {
     pub const STEP_BYTES: usize = 4 * LANES;
@@ -44,8 +49,17 @@ impl Layout {
         self.inputs / self.group
     }
 
+    /// Of a code as it is multiplied.
+    pub const fn integer_bits(self) -> u32 {
+        self.bits + self.has_float_codes as u32
+    }
+
+    pub const fn scale_bytes(self) -> usize {
+        if self.has_float_codes { 1 } else { 2 }
+    }
+
     pub const fn multipliers_at(self) -> usize {
-        2 * LANES * (1 + self.has_minimums as usize)
+        self.scale_bytes() * LANES * (1 + self.has_minimums as usize)
     }
 
     pub const fn minimums_at(self) -> usize {
@@ -92,7 +106,8 @@ pub trait Format {
 macro_rules! match_dtype {
     ($dtype:expr, float $E:ident => $float:expr, quantized $F:ident => $quantized:expr $(,)?) => {
         match_dtype!($dtype, $E, $float, $F, $quantized;
-            F32 f32, F16 half::f16, BF16 half::bf16; Q8_0 Q8, Q4_0 Q4, Q5_0 Q5, Q4_K Q4K, Q5_K Q5K, Q6_K Q6K)
+            F32 f32, F16 half::f16, BF16 half::bf16; Q8_0 Q8, Q4_0 Q4, Q5_0 Q5, Q4_K Q4K, Q5_K Q5K, Q6_K Q6K,
+            MXFP4 Mxfp4)
     };
     ($dtype:expr, $E:ident, $float:expr, $F:ident, $quantized:expr;
         $($plain:ident $element:ty),*; $($packed:ident $format:ident),*) => {
@@ -105,7 +120,7 @@ macro_rules! match_dtype {
 pub(super) use match_dtype;
 
 const fn flat(bits: u32) -> Layout {
-    Layout { bits, inputs: 32, group: 32, has_minimums: false }
+    Layout { bits, inputs: 32, group: 32, has_minimums: false, has_float_codes: false }
 }
 
 pub struct Q8;
@@ -114,6 +129,7 @@ pub struct Q5;
 pub struct Q4K;
 pub struct Q5K;
 pub struct Q6K;
+pub struct Mxfp4;
 
 impl Format for Q8 {
     const DTYPE: DType = DType::Q8_0;
@@ -150,7 +166,7 @@ impl Format for Q5 {
 
 impl Format for Q4K {
     const DTYPE: DType = DType::Q4_K;
-    const LAYOUT: Layout = Layout { bits: 4, inputs: 256, group: 32, has_minimums: true };
+    const LAYOUT: Layout = Layout { inputs: 256, has_minimums: true, ..flat(4) };
 
     fn unpack(block: &[u8], out: &mut Unpacked) {
         unpack_with_minimums(&block[..16], &block[16..144], out);
@@ -171,7 +187,7 @@ impl Format for Q5K {
 
 impl Format for Q6K {
     const DTYPE: DType = DType::Q6_K;
-    const LAYOUT: Layout = Layout { bits: 6, inputs: 256, group: 16, has_minimums: false };
+    const LAYOUT: Layout = Layout { inputs: 256, group: 16, ..flat(6) };
 
     fn unpack(block: &[u8], out: &mut Unpacked) {
         out.scale.copy_from_slice(&block[208..210]);
@@ -183,6 +199,17 @@ impl Format for Q6K {
                 codes.iter_mut().zip(high).for_each(|(code, high)| *code |= (high >> (2 * quarter) & 3) << 4);
             }
         }
+    }
+}
+
+impl Format for Mxfp4 {
+    const DTYPE: DType = DType::MXFP4;
+    const LAYOUT: Layout = Layout { has_float_codes: true, ..flat(4) };
+
+    fn unpack(block: &[u8], out: &mut Unpacked) {
+        // Halved, as the codes are doubled. The two smallest scales, below 10⁻³⁷, become zero.
+        out.scale[0] = block[0].saturating_sub(1);
+        split_nibbles(&block[1..17], &mut out.codes);
     }
 }
 

@@ -99,7 +99,7 @@ impl Inputs {
 }
 
 #[inline(always)]
-fn normalize<S: Simd>(simd: S, x: &[f32], weight: &[f32], epsilon: f32, out: &mut [f32]) {
+pub fn normalize<S: Simd>(simd: S, x: &[f32], weight: &[f32], epsilon: f32, out: &mut [f32]) {
     let (vectors, tail) = x.as_chunks();
     let mut squares = simd.splat(0.0);
     for vector in vectors {

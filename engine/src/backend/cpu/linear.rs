@@ -18,8 +18,39 @@ const MIN_BAND_ROWS: usize = 64;
 pub enum Finish<'a> {
     Set,
     Add,
+    SquaredRelu,
     /// Set to its SiLU times the product with this second matrix.
     Gate(&'a Matrix),
+    /// The same for [`Activation::Clamped`](crate::backend::extended::Activation::Clamped).
+    ClampedGate {
+        up: &'a Matrix,
+        steepness: f32,
+        limit: f32,
+    },
+}
+
+impl<'a> Finish<'a> {
+    pub fn second_matrix(self) -> Option<&'a Matrix> {
+        match self {
+            Self::Gate(up) | Self::ClampedGate { up, .. } => Some(up),
+            Self::Set | Self::Add | Self::SquaredRelu => None,
+        }
+    }
+
+    /// What becomes of `first`, given the product with the second matrix if there is one.
+    #[inline(always)]
+    fn activate<S: Simd>(self, simd: S, first: S::F32, second: S::F32) -> S::F32 {
+        match self {
+            Self::Set | Self::Add => first,
+            Self::SquaredRelu => simd.mul(simd.max(first, simd.splat(0.0)), first),
+            Self::Gate(_) => simd.mul(simd.silu(first), second),
+            Self::ClampedGate { steepness, limit, .. } => {
+                let up = simd.max(simd.min(second, simd.splat(limit)), simd.splat(-limit));
+                let gate = simd.swish(simd.min(first, simd.splat(limit)), steepness);
+                simd.mul(gate, simd.add(up, simd.splat(1.0)))
+            }
+        }
+    }
 }
 
 pub struct Product<'a> {
@@ -43,7 +74,7 @@ impl Product<'_> {
             for first in (band_start..row_count.min(band_start + band_rows)).step_by(S::TILE_ROWS) {
                 let rows = S::TILE_ROWS.min(row_count - first);
                 strip.multiply(simd, self.inputs, first, rows, &mut tile);
-                if let Finish::Gate(up) = self.finish {
+                if let Some(up) = self.finish.second_matrix() {
                     up.strip(self.arena, strip_index).multiply(simd, self.inputs, first, rows, &mut second);
                 }
                 simd.enter(
@@ -54,15 +85,18 @@ impl Product<'_> {
                             let out = unsafe {
                                 out.part((first + row) * width + strip.first_output, strip.outputs)
                             };
-                            match self.finish {
-                                Finish::Set => {}
-                                Finish::Add => {
-                                    combine(out, tile.row(row), |old, new| old + new);
-                                    continue;
-                                }
-                                Finish::Gate(_) => gate(simd, &mut tile, &second, row),
+                            for panel in 0..STRIP_PANELS {
+                                let (first, second) = (&mut tile.0[row][panel], &second.0[row][panel]);
+                                *first = simd.to_array(self.finish.activate(
+                                    simd,
+                                    simd.load(first),
+                                    simd.load(second),
+                                ));
                             }
-                            combine(out, tile.row(row), |_, new| new);
+                            match self.finish {
+                                Finish::Add => combine(out, tile.row(row), |old, new| old + new),
+                                _ => combine(out, tile.row(row), |_, new| new),
+                            }
                         }
                     },
                 );
@@ -78,14 +112,5 @@ fn combine(out: &mut [f32], strip: &[f32], rule: impl Fn(f32, f32) -> f32) {
         (0..strip.len()).for_each(|index| out[index] = rule(out[index], strip[index]));
     } else {
         out.iter_mut().zip(strip).for_each(|(out, new)| *out = rule(*out, *new));
-    }
-}
-
-#[inline(always)]
-fn gate<S: Simd>(simd: S, gates: &mut Tile, values: &Tile, row: usize) {
-    for panel in 0..STRIP_PANELS {
-        let gate = simd.load(&gates.0[row][panel]);
-        let silu = simd.div(gate, simd.add(simd.splat(1.0), simd.exp(simd.sub(simd.splat(0.0), gate))));
-        gates.0[row][panel] = simd.to_array(simd.mul(silu, simd.load(&values.0[row][panel])));
     }
 }

@@ -16,6 +16,8 @@ pub struct Matrix {
     pub inputs: usize,
     pub outputs: usize,
     parts: Vec<Part>,
+    /// Empty, or padded so that every strip has a whole strip of them.
+    bias: Vec<f32>,
 }
 
 /// Outputs of one type, padded with zeros to whole strips.
@@ -32,6 +34,7 @@ pub struct Strip<'a> {
     pub outputs: usize,
     dtype: DType,
     bytes: &'a [u8],
+    bias: Option<&'a [f32]>,
 }
 
 impl Matrix {
@@ -40,7 +43,13 @@ impl Matrix {
             inputs: tensors[0].columns(),
             outputs: tensors.iter().map(Tensor::rows).sum(),
             parts: tensors.iter().map(|tensor| Part::load(tensor, arena, pool)).collect::<Result<_>>()?,
+            bias: Vec::new(),
         })
+    }
+
+    pub fn set_bias(&mut self, bias: Vec<f32>) {
+        self.bias = bias;
+        self.bias.resize(self.outputs + STRIP, 0.0);
     }
 
     /// The forms of input that `matrices` need between them.
@@ -53,7 +62,7 @@ impl Matrix {
         self.parts.iter().map(Part::strips).sum()
     }
 
-    pub fn strip<'a>(&self, arena: &'a Arena, mut index: usize) -> Strip<'a> {
+    pub fn strip<'a>(&'a self, arena: &'a Arena, mut index: usize) -> Strip<'a> {
         let mut first_output = 0;
         for part in &self.parts {
             if index < part.strips() {
@@ -62,6 +71,7 @@ impl Matrix {
                     outputs: STRIP.min(part.outputs - index * STRIP),
                     dtype: part.dtype,
                     bytes: &arena.get(&part.packed)[index * part.strip_bytes..][..part.strip_bytes],
+                    bias: self.bias.get(first_output + index * STRIP..first_output + (index + 1) * STRIP),
                 };
             }
             index -= part.strips();
@@ -139,6 +149,11 @@ impl Strip<'_> {
                 multiply_floats(simd, inputs.floats(first, rows), strip, strip.len() / STRIP_PANELS, false, out);
             },
             quantized F => quantized::multiply::<S, F>(simd, inputs.blocks(first, rows), rows, self.bytes, out),
-        )
+        );
+        if let Some(bias) = self.bias {
+            for sums in &mut out.0[..rows] {
+                sums.as_flattened_mut().iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
+            }
+        }
     }
 }

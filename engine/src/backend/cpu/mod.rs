@@ -5,6 +5,9 @@
 #![allow(clippy::needless_range_loop, reason = "kernels index arrays of registers, for the unroller's sake")]
 
 mod attention;
+mod convolution;
+mod experts;
+mod extended;
 mod formats;
 mod inputs;
 mod linear;
@@ -13,11 +16,14 @@ mod memory;
 mod pages;
 mod pool;
 mod quantized;
+mod scan;
 mod simd;
 mod span;
+mod states;
 mod tile;
 
 use attention::Attention;
+use experts::Experts;
 use inputs::Inputs;
 use linear::{Finish, Product};
 use matrix::Matrix;
@@ -25,7 +31,9 @@ use memory::{Arena, Divided, grow};
 use pages::Pages;
 use pool::Pool;
 use simd::Simd;
+use states::States;
 
+use super::extended::{Extended, Focus};
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
 use crate::files::Tensor;
@@ -94,8 +102,12 @@ struct Cpu<S> {
     pool: Pool,
     weights: Arena,
     pages: Pages,
+    window_pages: Pages,
+    states: States,
     inputs: Inputs,
     attention: Attention,
+    experts: Experts,
+    selectors: Vec<f32>,
 }
 
 impl<S: Simd> Cpu<S> {
@@ -105,8 +117,12 @@ impl<S: Simd> Cpu<S> {
             pool: Pool::new(threads)?,
             weights: Arena::default(),
             pages: Pages::reserve(&[], 0)?,
+            window_pages: Pages::reserve(&[], 0)?,
+            states: States::reserve(&[], 0)?,
             inputs: Inputs::default(),
             attention: Attention::default(),
+            experts: Experts::default(),
+            selectors: Vec::new(),
         })
     }
 
@@ -118,10 +134,7 @@ impl<S: Simd> Cpu<S> {
         finish: Finish<'_>,
         out: &mut Rows,
     ) {
-        let forms = match finish {
-            Finish::Gate(up) => Matrix::input_forms(&[weights, up]),
-            Finish::Set | Finish::Add => Matrix::input_forms(&[weights]),
-        };
+        let forms = Matrix::input_forms(&[weights, finish.second_matrix().unwrap_or(weights)]);
         let norm = norm.map(|norm| (&norm.weight[..], norm.epsilon));
         self.inputs.prepare(self.simd, &mut self.pool, x, norm, forms);
         out.reshape(x.count, weights.outputs);
@@ -140,6 +153,10 @@ impl<S: Simd> Backend for Cpu<S> {
 
     fn numerics_id(&self) -> String {
         format!("cpu-{KERNEL_VERSION}")
+    }
+
+    fn extended(&mut self) -> Option<&mut dyn Extended<Self>> {
+        Some(self)
     }
 
     fn matrix(&mut self, parts: &[Tensor]) -> Result<Matrix> {
@@ -162,10 +179,6 @@ impl<S: Simd> Backend for Cpu<S> {
     fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
         self.pages.copy(from, to);
         Ok(())
-    }
-
-    fn discard_page(&mut self, page: PageId) -> Result<()> {
-        self.pages.discard(page)
     }
 
     fn embed(&mut self, table: &Matrix, batch: &Batch, out: &mut Rows) -> Result<()> {
@@ -222,9 +235,7 @@ impl<S: Simd> Backend for Cpu<S> {
         batch: &Batch,
         out: &mut Rows,
     ) -> Result<()> {
-        let layer = attention::Layer { index: layer, qkv, angles, batch };
-        self.attention.run(self.simd, &mut self.pool, &mut self.pages, &layer, out);
-        Ok(())
+        self.attend_focused(layer, &Focus::PLAIN, qkv, angles, batch, out)
     }
 
     fn keep_output_rows(&mut self, batch: &Batch, rows: &mut Rows) -> Result<()> {

@@ -135,7 +135,7 @@ impl PageWriter<'_> {
         // The floor keeps the inverse finite for a key of zeros.
         let mut largest = simd.splat(1e-30);
         for key in key.chunks(LANES) {
-            let key = load_padded(simd, key);
+            let key = simd.load_padded(key);
             largest = simd.max(simd.max(key, simd.sub(simd.splat(0.0), key)), largest);
         }
         let scale = simd.max_lane(largest) / f32::from(i16::MAX);
@@ -144,7 +144,7 @@ impl PageWriter<'_> {
             .copy_from_slice(bytemuck::cast_slice(&[scale]));
         for (index, key) in key.chunks(LANES).enumerate() {
             let codes =
-                simd.to_int_array(simd.round(simd.mul(load_padded(simd, key), simd.splat(1.0 / scale))));
+                simd.to_int_array(simd.round(simd.mul(simd.load_padded(key), simd.splat(1.0 / scale))));
             for (dimension, code) in (index * LANES..).zip(&codes[..key.len()]) {
                 // SAFETY: this lane of the panel belongs to `token`.
                 unsafe { self.0.part(key_at + dimension * LANES, 1)[0] = bytemuck::cast(*code as i16) };
@@ -158,19 +158,9 @@ impl PageWriter<'_> {
     }
 }
 
-#[inline(always)]
-fn load_padded<S: Simd>(simd: S, values: &[f32]) -> S::F32 {
-    let mut padded = [0.0; LANES];
-    match values.first_chunk() {
-        Some(whole) => padded = *whole,
-        None => padded[..values.len()].copy_from_slice(values),
-    }
-    simd.load(&padded)
-}
-
 /// Saturates: an infinite value would turn the zero weight of a masked token into NaN.
 #[inline(always)]
 fn narrow<S: Simd>(simd: S, values: &[f32]) -> Step {
     let (lowest, highest) = (simd.splat(f16::MIN.to_f32_const()), simd.splat(f16::MAX.to_f32_const()));
-    simd.to_f16(simd.min(simd.max(load_padded(simd, values), lowest), highest))
+    simd.to_f16(simd.min(simd.max(simd.load_padded(values), lowest), highest))
 }

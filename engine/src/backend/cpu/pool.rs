@@ -99,6 +99,11 @@ impl Pool {
             }
         }
     }
+
+    /// Calls `run(item)` for each item, where items are too small to be tasks on their own.
+    pub fn run_batched(&mut self, items: usize, per_task: usize, run: impl Fn(usize) + Sync) {
+        self.run(items.div_ceil(per_task), |task, _| (task * per_task..items).take(per_task).for_each(&run));
+    }
 }
 
 impl Drop for Pool {

@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::formats::{BLOCK, Format, Layout, Unpacked};
+use super::formats::{BLOCK, FLOAT_CODES, Format, Layout, Unpacked};
 use super::inputs::InputBlock;
 use super::simd::{LANES, Simd};
 use super::tile::{STRIP_PANELS, Tile, with_rows};
@@ -15,7 +15,8 @@ pub fn pack_row<F: Format>(row: &[u8], lane: usize, panel: &mut [u8]) {
     let mut unpacked = Unpacked::default();
     for (stored, out) in row.chunks_exact(F::DTYPE.block().1).zip(panel.chunks_exact_mut(layout.bytes())) {
         F::unpack(stored, &mut unpacked);
-        out[2 * lane..][..2].copy_from_slice(&unpacked.scale);
+        let scale = &unpacked.scale[..layout.scale_bytes()];
+        out[scale.len() * lane..][..scale.len()].copy_from_slice(scale);
         if layout.has_minimums {
             out[2 * (LANES + lane)..][..2].copy_from_slice(&unpacked.minimum_scale);
         }
@@ -86,6 +87,11 @@ impl<S: Simd> Packed<'_, S> {
 
     #[inline(always)]
     fn scale(&self, group: usize) -> S::F32 {
+        let simd = self.simd;
+        if self.layout.has_float_codes {
+            let exponents = simd.and(simd.load_i8(self.field(0)), simd.splat_int(0xFF));
+            return simd.bits_as_float(simd.shift_left(exponents, 23));
+        }
         self.scaled(0, self.layout.is_nested().then_some(self.layout.multipliers_at() + group * LANES))
     }
 
@@ -109,7 +115,7 @@ impl<S: Simd> Packed<'_, S> {
         let low = simd.shift_right(self.word(block, step / 2), 4 * (step as u32 % 2));
         let low = simd.and(low, simd.splat_int(0x0F0F_0F0F));
         if bits == 4 {
-            return low;
+            return if self.layout.has_float_codes { simd.look_up(FLOAT_CODES, low) } else { low };
         }
         let (word, shift) = high_bits_at(bits, step);
         let high = match shift {
@@ -124,7 +130,7 @@ impl<S: Simd> Packed<'_, S> {
 #[inline(always)]
 pub fn read_row<S: Simd, F: Format>(simd: S, panel: &[u8], lane: usize, out: &mut [f32]) {
     let layout = F::LAYOUT;
-    let zero = if layout.has_minimums { 0 } else { 1 << (layout.bits - 1) };
+    let zero = if layout.has_minimums { 0 } else { 1 << (layout.integer_bits() - 1) };
     for (bytes, out) in panel.chunks_exact(layout.bytes()).zip(out.chunks_exact_mut(layout.inputs)) {
         let packed = Packed { simd, layout, bytes };
         for (group, out) in out.chunks_exact_mut(layout.group).enumerate() {
@@ -205,7 +211,7 @@ fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
     inputs: &[InputBlock; ROWS],
     sums: &mut [[S::F32; STRIP_PANELS]; ROWS],
 ) {
-    let Layout { bits, group: group_size, has_minimums, .. } = F::LAYOUT;
+    let (Layout { group: group_size, has_minimums, .. }, bits) = (F::LAYOUT, F::LAYOUT.integer_bits());
     let (steps, signed) = (group_size / 4, bits == 8 && S::SIGNED_8_BIT_CODES);
     let run_length = S::dot_run(bits).min(steps);
 

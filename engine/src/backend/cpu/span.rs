@@ -3,6 +3,8 @@
 //! Spans start at fixed positions and are merged in order, so a query's result is the same whether one
 //! thread walks them or several share them out, and whichever queries share its tile.
 
+use std::ops::Range;
+
 use super::pages::{HeadSlot, Pages};
 use super::simd::{LANES, Simd};
 use super::tile::{MAX_ROWS, STRIP, STRIP_PANELS, Strided, Tile, multiply_floats};
@@ -30,10 +32,11 @@ impl Partial {
         head_size.next_multiple_of(STRIP) + 2
     }
 
-    /// The attention over no keys.
-    pub fn clear(partial: &mut [f32]) {
-        partial.fill(0.0);
-        partial[partial.len() - 1] = f32::MIN;
+    /// The attention over no keys but the sink, if there is one.
+    pub fn start(partial: &mut [f32], sink: Option<f32>) {
+        let (values, rest) = partial.split_at_mut(partial.len() - 2);
+        values.fill(0.0);
+        rest.copy_from_slice(&sink.map_or([0.0, f32::MIN], |score| [1.0, score]));
     }
 
     /// Merging a span that the query cannot see changes nothing, to the bit.
@@ -60,28 +63,31 @@ impl Partial {
 pub struct Span<'a> {
     pub store: &'a Pages,
     pub slot: HeadSlot,
-    /// From the span's start.
+    /// From the span's start, but for the first `pages_gone`, which lie before every query's window.
     pub pages: &'a [PageId],
+    pub pages_gone: usize,
 }
 
 impl Span<'_> {
-    /// Writes a [`Partial`] for each of a tile of queries, which see the first `visible` keys.
+    /// Writes a [`Partial`] for each of a tile of queries, which see the `visible` keys, in ascending order.
     #[inline(always)]
     pub fn attend<S: Simd>(
         &self,
         simd: S,
         queries: Strided<'_>,
-        visible: &[usize],
+        visible: &[Range<usize>],
         scores: &mut Scores,
         partials: &mut [f32],
     ) {
         let (rows, head_size) = (queries.rows, queries.stride);
-        let (keys, length) = (visible.iter().copied().max().unwrap_or(0), Partial::length(head_size));
+        let (keys, length) = (visible[rows - 1].end, Partial::length(head_size));
+        // Keys that are skipped would have had weights of zero, which change no bit of any sum.
+        let start = visible[0].start / PAGE_TOKENS * PAGE_TOKENS;
+        let page = |key: usize| self.pages[key / PAGE_TOKENS - self.pages_gone];
         let mut tile = Tile::default();
 
-        for first in (0..keys).step_by(STRIP) {
-            let (strip, scales) =
-                self.store.keys(self.slot, self.pages[first / PAGE_TOKENS], first % PAGE_TOKENS / STRIP);
+        for first in (visible[0].start / STRIP * STRIP..keys).step_by(STRIP) {
+            let (strip, scales) = self.store.keys(self.slot, page(first), first % PAGE_TOKENS / STRIP);
             multiply_floats(simd, queries, strip, head_size, false, &mut tile);
             for row in 0..rows {
                 let scores = scores.0[row * SCORE_STRIDE + first..].as_chunks_mut().0;
@@ -93,14 +99,23 @@ impl Span<'_> {
         }
         for row in 0..rows {
             let scores = &mut scores.0[row * SCORE_STRIDE..][..keys.next_multiple_of(LANES)];
-            scores[visible[row]..].fill(f32::NEG_INFINITY);
-            partials[(row + 1) * length - 2..][..2].copy_from_slice(&weigh(simd, scores.as_chunks_mut().0));
+            scores[start..visible[row].start].fill(f32::NEG_INFINITY);
+            scores[visible[row].end..].fill(f32::NEG_INFINITY);
+            partials[(row + 1) * length - 2..][..2]
+                .copy_from_slice(&weigh(simd, scores[start..].as_chunks_mut().0));
         }
         for strip in 0..head_size.div_ceil(STRIP) {
-            for (page, first) in self.pages.iter().zip((0..keys).step_by(PAGE_TOKENS)) {
+            for first in (start..keys).step_by(PAGE_TOKENS) {
                 let weights = Strided { values: &scores.0[first..], stride: SCORE_STRIDE, rows };
-                let values = self.store.values(self.slot, *page, strip);
-                multiply_floats(simd, weights, values, PAGE_TOKENS.min(keys - first), first > 0, &mut tile);
+                let values = self.store.values(self.slot, page(first), strip);
+                multiply_floats(
+                    simd,
+                    weights,
+                    values,
+                    PAGE_TOKENS.min(keys - first),
+                    first > start,
+                    &mut tile,
+                );
             }
             for row in 0..rows {
                 partials[row * length + strip * STRIP..][..STRIP].copy_from_slice(tile.row(row));

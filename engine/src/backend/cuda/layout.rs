@@ -106,6 +106,7 @@ fn arrange(tensor: &Tensor, operand: Operand, row: &[u8], out: &mut [u8]) {
         DType::Q4_K => planes(&[16..144, 0..16], out),
         DType::Q5_K => planes(&[48..176, 16..48, 0..16], out),
         DType::Q6_K => planes(&[0..128, 128..192, 192..208, 208..210], out),
+        DType::MXFP4 => unreachable!("only an extended backend is given MXFP4"),
     }
 }
 

@@ -119,6 +119,7 @@ impl Simd for Avx2 {
         fn xor(a: I32, b: I32) -> I32 { both!(|i| _mm256_xor_si256(a[i], b[i])) }
         fn shift_left(a: I32, bits: u32) -> I32 { both!(|i| _mm256_sllv_epi32(a[i], _mm256_set1_epi32(bits as i32))) }
         fn shift_right(a: I32, bits: u32) -> I32 { both!(|i| _mm256_srlv_epi32(a[i], _mm256_set1_epi32(bits as i32))) }
+        fn look_up(table: [u8; 16], bytes: I32) -> I32 { both!(|i| _mm256_shuffle_epi8(bytemuck::cast([table; 2]), bytes[i])) }
 
         fn dot_open(bits: u32, total: I32) -> I32 { if bits == 8 { total } else { [_mm256_setzero_si256(); 2] } }
         fn dot(bits: u32, run: I32, codes: I32, inputs: I32) -> I32 {

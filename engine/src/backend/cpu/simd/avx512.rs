@@ -87,6 +87,9 @@ impl Simd for Avx512 {
         fn xor(a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }
         fn shift_left(a: __m512i, bits: u32) -> __m512i { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn shift_right(a: __m512i, bits: u32) -> __m512i { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
+        fn look_up(table: [u8; 16], bytes: __m512i) -> __m512i {
+            _mm512_shuffle_epi8(transmute::<[[u8; 16]; 4], __m512i>([table; 4]), bytes)
+        }
         fn dot(_bits: u32, run: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(run, codes, inputs)
         }

@@ -72,6 +72,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn xor(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn shift_left(self, a: Self::I32, bits: u32) -> Self::I32;
     fn shift_right(self, a: Self::I32, bits: u32) -> Self::I32;
+    /// Replaces each byte, which must be below 16, with its entry in `table`.
+    fn look_up(self, table: [u8; 16], bytes: Self::I32) -> Self::I32;
 
     /// Adds to each lane the products of its four `codes` of `bits` bits with four signed `inputs`.
     /// A run of at most [`Simd::dot_run`] calls goes between [`Simd::dot_open`] and [`Simd::dot_close`],
@@ -110,6 +112,49 @@ pub trait Simd: Copy + Send + Sync + 'static {
             a = self.max(a, self.exchange(a, distance));
         }
         self.to_array(a)[0]
+    }
+
+    /// Up to sixteen values, and zeros after them.
+    #[inline(always)]
+    fn load_padded(self, values: &[f32]) -> Self::F32 {
+        let mut padded = [0.0; LANES];
+        match values.first_chunk() {
+            Some(whole) => return self.load(whole),
+            None => padded[..values.len()].copy_from_slice(values),
+        }
+        self.load(&padded)
+    }
+
+    /// As many lanes as `out` has room for.
+    #[inline(always)]
+    fn store_partial(self, a: Self::F32, out: &mut [f32]) {
+        match out.first_chunk_mut() {
+            Some(whole) => *whole = self.to_array(a),
+            None => out.copy_from_slice(&self.to_array(a)[..out.len()]),
+        }
+    }
+
+    /// x × sigmoid(`steepness` × x)
+    #[inline(always)]
+    fn swish(self, x: Self::F32, steepness: f32) -> Self::F32 {
+        self.div(x, self.add(self.splat(1.0), self.exp(self.mul(x, self.splat(-steepness)))))
+    }
+
+    #[inline(always)]
+    fn silu(self, x: Self::F32) -> Self::F32 {
+        self.swish(x, 1.0)
+    }
+
+    /// ln(1 + eˣ), as max(x, 0) + 2 artanh(u / (2 + u)) with u = exp(−|x|).
+    #[inline(always)]
+    fn softplus(self, x: Self::F32) -> Self::F32 {
+        let u = self.exp(self.min(x, self.sub(self.splat(0.0), x)));
+        let ratio = self.div(u, self.add(self.splat(2.0), u));
+        let (square, mut series) = (self.mul(ratio, ratio), self.splat(2.0 / 15.0));
+        for odd in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+            series = self.mul_add(series, square, self.splat(2.0 / odd));
+        }
+        self.mul_add(series, ratio, self.max(x, self.splat(0.0)))
     }
 
     /// Within 2 ulp of eˣ, except that it is exactly zero below about 10⁻²⁰: subnormal numbers are slow.
@@ -193,6 +238,14 @@ mod tests {
         for x in (-2500..8700).map(|step| step as f32 / 100.0) {
             let exact = f64::from(x).exp();
             assert!((f64::from(exp(x)) / exact - 1.0).abs() < 2.4e-7, "exp({x})");
+        }
+    }
+
+    #[test]
+    fn softplus_is_accurate() {
+        for x in (-2500..10_000).map(|step| step as f32 / 100.0) {
+            let (ours, exact) = (Portable.softplus(Portable.splat(x))[0], f64::from(x).exp().ln_1p());
+            assert!((f64::from(ours) / exact - 1.0).abs() < 4e-7, "softplus({x})");
         }
     }
 

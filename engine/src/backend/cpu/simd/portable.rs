@@ -69,6 +69,9 @@ impl Simd for Portable {
         fn xor(a: I32, b: I32) -> I32 { |i| a[i] ^ b[i] }
         fn shift_left(a: I32, bits: u32) -> I32 { |i| a[i] << bits }
         fn shift_right(a: I32, bits: u32) -> I32 { |i| (a[i] as u32 >> bits) as i32 }
+        fn look_up(table: [u8; 16], bytes: I32) -> I32 {
+            |i| i32::from_le_bytes(bytes[i].to_le_bytes().map(|byte| table[usize::from(byte & 0xF)]))
+        }
         fn dot(_bits: u32, run: I32, codes: I32, inputs: I32) -> I32 { |i| run[i] + dot(codes[i], inputs[i]) }
     }
 }

@@ -1,0 +1,91 @@
+//! Attention, and the pages that it reads.
+
+use candle_core::{D, Tensor};
+
+use super::{Candle, DEVICE, softmax};
+use crate::backend::Heads;
+use crate::backend::extended::Focus;
+use crate::{Batch, Chunk, PAGE_TOKENS, Pool, Result};
+
+impl Candle {
+    pub(super) fn attention(
+        &mut self,
+        layer: usize,
+        focus: &Focus<Self>,
+        qkv: &Tensor,
+        angles: &Tensor,
+        batch: &Batch,
+    ) -> Result<Tensor> {
+        let heads = self.heads[&focus.pool()][layer];
+        let (query_width, key_width) = (heads.query_width(), heads.key_width());
+        let queries = rotate(&qkv.narrow(1, 0, query_width)?, angles)?;
+        let keys = rotate(&qkv.narrow(1, query_width, key_width)?, angles)?;
+        let values = qkv.narrow(1, query_width + key_width, key_width)?;
+        let fresh = Tensor::cat(&[keys, values], 1)?;
+
+        let mut attended = Vec::new();
+        for chunk in batch.chunks() {
+            let own = |rows: &Tensor| rows.narrow(0, chunk.rows.start, chunk.rows.len());
+            let stored = self.append(focus.pool(), layer, batch, chunk, &own(&fresh)?)?;
+            attended.push(attend(&own(&queries)?, &stored, heads, focus)?);
+        }
+        Ok(Tensor::cat(&attended, 0)?)
+    }
+
+    /// Writes `fresh` to a chunk's pages, and returns all the keys and values that those hold.
+    fn append(
+        &mut self,
+        pool: Pool,
+        layer: usize,
+        batch: &Batch,
+        chunk: &Chunk,
+        fresh: &Tensor,
+    ) -> Result<Tensor> {
+        let (first, pages) = batch.pages_in(pool, chunk);
+        let (mut parts, before) = (Vec::new(), chunk.position - first * PAGE_TOKENS);
+        for (page, start) in pages.iter().zip((0..before).step_by(PAGE_TOKENS)) {
+            parts.push(self.items[&(pool, *page)][&layer].narrow(0, 0, PAGE_TOKENS.min(before - start))?);
+        }
+        parts.push(fresh.clone());
+        let whole = Tensor::cat(&parts, 0)?;
+        for (index, page) in pages.iter().enumerate().skip(before / PAGE_TOKENS) {
+            let start = index * PAGE_TOKENS;
+            let written = whole.narrow(0, start, PAGE_TOKENS.min(whole.dim(0)? - start))?;
+            self.items.entry((pool, *page)).or_default().insert(layer, written.force_contiguous()?);
+        }
+        Ok(whole)
+    }
+}
+
+fn rotate(x: &Tensor, angles: &Tensor) -> Result<Tensor> {
+    let (rows, head_size) = angles.dims2()?;
+    let halves = x.reshape((rows, (), head_size))?.chunk(2, D::Minus1)?;
+    let angles = angles.unsqueeze(1)?.chunk(2, D::Minus1)?;
+    let (cos, sin) = (&angles[0], &angles[1]);
+    let first = (halves[0].broadcast_mul(cos)? - halves[1].broadcast_mul(sin)?)?;
+    let second = (halves[1].broadcast_mul(cos)? + halves[0].broadcast_mul(sin)?)?;
+    Ok(Tensor::cat(&[first, second], D::Minus1)?.flatten_from(1)?)
+}
+
+/// Causal attention of `queries`, which are the last tokens of the sequence in `stored`.
+fn attend(queries: &Tensor, stored: &Tensor, heads: Heads, focus: &Focus<Candle>) -> Result<Tensor> {
+    let (rows, length) = (queries.dim(0)?, stored.dim(0)?);
+    let by_head = |x: &Tensor| x.reshape((x.dim(0)?, (), heads.size))?.transpose(0, 1)?.contiguous();
+    let queries = by_head(queries)?.reshape((heads.keys, heads.group() * rows, heads.size))?;
+    let stored = by_head(stored)?.chunk(2, 0)?;
+
+    let sees =
+        |query: usize, key: usize| key <= query && focus.window.is_none_or(|window| query - key < window);
+    let hidden = (length - rows..length)
+        .flat_map(|query| (0..length).map(move |key| if sees(query, key) { 0.0 } else { f32::NEG_INFINITY }));
+    let mask = Tensor::from_iter(hidden, DEVICE)?.reshape((rows, length))?.repeat((heads.group(), 1))?;
+    let scale = f64::from(heads.scale() * focus.sharpness);
+    let mut scores = (queries.matmul(&stored[0].t()?)? * scale)?.broadcast_add(&mask)?;
+    if let Some(sinks) = &focus.sinks {
+        let sinks = sinks.unsqueeze(1)?.repeat((1, rows))?.reshape((heads.keys, (), 1))?;
+        scores = Tensor::cat(&[scores, sinks], D::Minus1)?;
+    }
+    let weights = softmax(&scores)?.narrow(D::Minus1, 0, length)?.contiguous()?;
+    let attended = weights.matmul(&stored[1])?.reshape((heads.queries, rows, heads.size))?;
+    Ok(attended.transpose(0, 1)?.flatten_from(1)?)
+}

@@ -1,0 +1,213 @@
+//! Experts and recurrent layers, a token at a time.
+
+use candle_core::{D, DType as Float, Tensor};
+
+use super::{Candle, DEVICE, Matrix, Rows, normalize, softmax};
+use crate::backend::extended::{
+    Activation, Convolution, Extended, Focus, Granularity, Mlp, Recurrence, Routing, Scan, ScanInputs,
+    Weighing,
+};
+use crate::backend::{Heads, Norm};
+use crate::{Batch, PageId, Pool, Result};
+
+impl Extended<Self> for Candle {
+    fn add_bias(&mut self, matrix: &mut Matrix, bias: Vec<f32>) -> Result<()> {
+        matrix.bias = Tensor::new(bias, DEVICE)?;
+        Ok(())
+    }
+
+    fn state_bytes(&self, layers: &[Recurrence]) -> usize {
+        let values =
+            |sizes: &Recurrence| (sizes.taps - 1) * sizes.convolved + sizes.channels() * sizes.state_size;
+        layers.iter().map(values).sum::<usize>() * size_of::<f32>()
+    }
+
+    fn reserve_window_pages(&mut self, layers: &[Heads], _count: usize) -> Result<()> {
+        self.heads.insert(Pool::WindowPages, layers.to_vec());
+        Ok(())
+    }
+
+    fn reserve_states(&mut self, layers: &[Recurrence], _count: usize) -> Result<()> {
+        self.recurrences = layers.to_vec();
+        Ok(())
+    }
+
+    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
+        self.items.insert((pool, to), self.items[&(pool, from)].clone());
+        Ok(())
+    }
+
+    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
+        self.items.remove(&(pool, id));
+        Ok(())
+    }
+
+    fn normalize(&mut self, x: &Rows, norm: &Norm<Self>, widths: &[usize], out: &mut Rows) -> Result<()> {
+        let (mut runs, mut start) = (Vec::new(), 0);
+        for &width in widths {
+            let norm = Norm { weight: norm.weight.narrow(0, start, width)?, epsilon: norm.epsilon };
+            runs.push(normalize(&x.0.narrow(1, start, width)?, &norm)?);
+            start += width;
+        }
+        out.0 = Tensor::cat(&runs, 1)?;
+        Ok(())
+    }
+
+    fn transform(&mut self, x: &Rows, weights: &Matrix, out: &mut Rows) -> Result<()> {
+        out.0 = weights.apply(&x.0)?;
+        Ok(())
+    }
+
+    fn add(&mut self, x: &Rows, residual: &mut Rows) -> Result<()> {
+        residual.0 = (&residual.0 + &x.0)?;
+        Ok(())
+    }
+
+    fn activate(&mut self, x: &Rows, norm: &Norm<Self>, mlp: &Mlp<Self>, out: &mut Rows) -> Result<()> {
+        out.0 = activate(&normalize(&x.0, norm)?, mlp)?;
+        Ok(())
+    }
+
+    /// Runs every expert on every row, most of them with a weight of zero.
+    fn mix_experts(
+        &mut self,
+        x: &Rows,
+        scores: &Rows,
+        routing: &Routing<Self>,
+        experts: &[Mlp<Self>],
+        out: &mut Rows,
+    ) -> Result<()> {
+        let all = match routing.weighing {
+            Weighing::Softmax => softmax(&scores.0)?,
+            Weighing::Sigmoid => sigmoid(&scores.0)?,
+        };
+        let ranks =
+            all.broadcast_add(&routing.preferences)?.arg_sort_last_dim(false)?.arg_sort_last_dim(true)?;
+        let mut weights = (all * ranks.lt(routing.used as u32)?.to_dtype(Float::F32)?)?;
+        if routing.normalized {
+            weights = weights.broadcast_div(&weights.sum_keepdim(1)?)?;
+        }
+        let mut sum = x.0.zeros_like()?;
+        for (index, expert) in experts.iter().enumerate() {
+            let result = expert.down.apply(&activate(&x.0, expert)?)?;
+            sum = (sum + result.broadcast_mul(&weights.narrow(1, index, 1)?)?)?;
+        }
+        out.0 = (sum * f64::from(routing.scale))?;
+        Ok(())
+    }
+
+    fn attend_focused(
+        &mut self,
+        layer: usize,
+        focus: &Focus<Self>,
+        qkv: &Rows,
+        angles: &Rows,
+        batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        out.0 = self.attention(layer, focus, &qkv.0, &angles.0, batch)?;
+        Ok(())
+    }
+
+    fn convolve(
+        &mut self,
+        layer: usize,
+        convolution: &Convolution<Self>,
+        x: &Rows,
+        batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        let sizes = self.recurrences[layer];
+        let x = x.0.narrow(1, sizes.channels(), sizes.convolved)?;
+        let weights = convolution.weights.reshape((sizes.taps, sizes.convolved))?;
+        let results = self.recur(2 * layer, &weights.zeros_like()?, batch, |latest, row| {
+            *latest = Tensor::cat(&[latest.narrow(0, 1, sizes.taps - 1)?, x.narrow(0, row, 1)?], 0)?;
+            Ok((&*latest * &weights)?.sum(0)?)
+        })?;
+        out.0 = results.broadcast_add(&convolution.bias)?.silu()?;
+        Ok(())
+    }
+
+    fn scan(
+        &mut self,
+        layer: usize,
+        scan: &Scan<Self>,
+        inputs: &ScanInputs<'_, Self>,
+        batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        let sizes = self.recurrences[layer];
+        let (channels, step_count) = (sizes.channels(), scan.step_bias.dim(0)?);
+        let last = |rows: &Rows, width: usize| rows.0.narrow(1, rows.0.dim(1)? - width, width);
+        // For each channel, the one of `count` things that it has a share in.
+        let owners = |count| {
+            Tensor::from_iter((0..channels).map(|channel| (channel * count / channels) as u32), DEVICE)
+        };
+        let (step_of, group_of) = (owners(step_count)?, owners(sizes.groups)?);
+
+        let x = inputs.x.0.narrow(1, 0, channels)?;
+        let steps = last(inputs.steps, step_count)?.broadcast_add(&scan.step_bias)?;
+        let steps =
+            (steps.relu()? + (steps.abs()?.neg()?.exp()? + 1.0)?.log()?)?.index_select(&step_of, 1)?;
+        let selectors = last(inputs.selectors, 2 * sizes.selector_width())?;
+        let selectors = selectors.reshape(((), 2, sizes.groups, sizes.state_size))?.contiguous()?;
+        let rates = match scan.granularity {
+            Granularity::Head => scan.rates.index_select(&step_of, 0)?.unsqueeze(1)?,
+            Granularity::Channel => scan.rates.reshape((sizes.state_size, channels))?.t()?,
+        };
+        let empty = Tensor::zeros((channels, sizes.state_size), Float::F32, DEVICE)?;
+        let results = self.recur(2 * layer + 1, &empty, batch, |state, row| {
+            let (step, selectors) =
+                (steps.get(row)?.unsqueeze(1)?, selectors.get(row)?.index_select(&group_of, 1)?);
+            let written = selectors.get(0)?.broadcast_mul(&(x.get(row)?.unsqueeze(1)? * &step)?)?;
+            *state = (state.broadcast_mul(&rates.broadcast_mul(&step)?.exp()?)? + written)?;
+            Ok((&*state * selectors.get(1)?)?.sum(D::Minus1)?)
+        })?;
+        let skipped = x.broadcast_mul(&scan.skip.index_select(&step_of, 0)?)?;
+        out.0 = ((results + skipped)? * inputs.gate.0.narrow(1, 0, channels)?.silu()?)?;
+        Ok(())
+    }
+}
+
+impl Candle {
+    /// Stacks what `advance` returns for each row, as it changes one part of the row's state.
+    fn recur(
+        &mut self,
+        part: usize,
+        empty: &Tensor,
+        batch: &Batch,
+        advance: impl Fn(&mut Tensor, usize) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let mut results = Vec::new();
+        for chunk in batch.chunks() {
+            let own = chunk.state.expect("the engine checked the batch");
+            let mut state =
+                if chunk.position == 0 { empty } else { &self.items[&(Pool::States, own)][&part] }.clone();
+            for (row, length) in chunk.rows.clone().zip(chunk.position + 1..) {
+                results.push(advance(&mut state, row)?);
+                for (_, id) in
+                    batch.saves(chunk).iter().chain(&[(length, own)]).filter(|(at, _)| *at == length)
+                {
+                    self.items.entry((Pool::States, *id)).or_default().insert(part, state.clone());
+                }
+            }
+        }
+        Ok(Tensor::stack(&results, 0)?)
+    }
+}
+
+fn sigmoid(x: &Tensor) -> Result<Tensor> {
+    Ok((x.neg()?.exp()? + 1.0)?.recip()?)
+}
+
+fn activate(x: &Tensor, mlp: &Mlp<Candle>) -> Result<Tensor> {
+    let up = mlp.up.apply(x)?;
+    Ok(match &mlp.activation {
+        Activation::SquaredRelu => up.relu()?.sqr()?,
+        Activation::Gated { gate } => (gate.apply(x)?.silu()? * up)?,
+        Activation::Clamped { gate, steepness, limit } => {
+            let gate = gate.apply(x)?.minimum(*limit)?;
+            (&gate * sigmoid(&(&gate * f64::from(*steepness))?)? * (up.clamp(-limit, *limit)? + 1.0)?)?
+        }
+    })
+}

@@ -1,0 +1,184 @@
+//! Every operation spelled out on candle tensors in f32. It shares no arithmetic with the `cpu` backend,
+//! dequantization included, so each is a check on the other.
+
+mod attention;
+mod extended;
+
+use std::collections::HashMap;
+
+use candle_core::quantized::GgmlDType;
+use candle_core::quantized::ggml_file::qtensor_from_ggml;
+use candle_core::{D, Device, Tensor};
+
+use super::extended::{Extended, Focus, Recurrence};
+use super::{Backend, Heads, Norm};
+use crate::files::{self, DType};
+use crate::{Batch, PAGE_TOKENS, PageId, Pool, Result};
+
+const DEVICE: &Device = &Device::Cpu;
+
+#[derive(Default)]
+pub struct Candle {
+    heads: HashMap<Pool, Vec<Heads>>,
+    recurrences: Vec<Recurrence>,
+    /// A page has `[tokens, keys then values]` for each layer, as far as it has been written.
+    /// A state has two parts for each layer: the latest inputs of its convolution, and what it scans.
+    items: HashMap<(Pool, PageId), HashMap<usize, Tensor>>,
+    host: Vec<f32>,
+}
+
+pub struct Matrix {
+    weights: Tensor,
+    bias: Tensor,
+}
+
+impl Matrix {
+    fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(x.contiguous()?.matmul(&self.weights.t()?)?.broadcast_add(&self.bias)?)
+    }
+}
+
+pub struct Rows(Tensor);
+
+impl Default for Rows {
+    fn default() -> Self {
+        Self(Tensor::new(0f32, DEVICE).expect("a scalar fits in memory"))
+    }
+}
+
+impl Backend for Candle {
+    type Matrix = Matrix;
+    type Vector = Tensor;
+    type Rows = Rows;
+
+    fn numerics_id(&self) -> String {
+        "reference-1".into()
+    }
+
+    fn extended(&mut self) -> Option<&mut dyn Extended<Self>> {
+        Some(self)
+    }
+
+    fn matrix(&mut self, parts: &[files::Tensor]) -> Result<Matrix> {
+        let weights = Tensor::cat(&parts.iter().map(dequantize).collect::<Result<Vec<_>>>()?, 0)?;
+        Ok(Matrix { weights, bias: Tensor::new(0f32, DEVICE)? })
+    }
+
+    fn vector(&mut self, values: Vec<f32>) -> Result<Tensor> {
+        Ok(Tensor::new(values, DEVICE)?)
+    }
+
+    fn page_bytes(layers: &[Heads]) -> usize {
+        layers.iter().map(|heads| PAGE_TOKENS * 2 * heads.key_width() * size_of::<f32>()).sum()
+    }
+
+    fn reserve_pages(&mut self, layers: &[Heads], _count: usize) -> Result<()> {
+        self.heads.insert(Pool::Pages, layers.to_vec());
+        Ok(())
+    }
+
+    fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()> {
+        self.copy(Pool::Pages, from, to, tokens)
+    }
+
+    fn embed(&mut self, table: &Matrix, batch: &Batch, out: &mut Rows) -> Result<()> {
+        out.0 = table.weights.index_select(&Tensor::new(batch.tokens(), DEVICE)?, 0)?;
+        Ok(())
+    }
+
+    fn angles(&mut self, frequencies: &Tensor, batch: &Batch, out: &mut Rows) -> Result<()> {
+        let positions = Tensor::from_iter(batch.positions().map(|position| position as f32), DEVICE)?;
+        let angles = positions.unsqueeze(1)?.broadcast_mul(frequencies)?;
+        out.0 = Tensor::cat(&[angles.cos()?, angles.sin()?], 1)?;
+        Ok(())
+    }
+
+    fn project(&mut self, x: &Rows, norm: &Norm<Self>, weights: &Matrix, out: &mut Rows) -> Result<()> {
+        out.0 = weights.apply(&normalize(&x.0, norm)?)?;
+        Ok(())
+    }
+
+    fn project_gated(
+        &mut self,
+        x: &Rows,
+        norm: &Norm<Self>,
+        gate: &Matrix,
+        up: &Matrix,
+        out: &mut Rows,
+    ) -> Result<()> {
+        let x = normalize(&x.0, norm)?;
+        out.0 = (gate.apply(&x)?.silu()? * up.apply(&x)?)?;
+        Ok(())
+    }
+
+    fn project_add(&mut self, x: &Rows, weights: &Matrix, residual: &mut Rows) -> Result<()> {
+        residual.0 = (&residual.0 + weights.apply(&x.0)?)?;
+        Ok(())
+    }
+
+    fn attend(
+        &mut self,
+        layer: usize,
+        qkv: &Rows,
+        angles: &Rows,
+        batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        self.attend_focused(layer, &Focus::PLAIN, qkv, angles, batch, out)
+    }
+
+    fn keep_output_rows(&mut self, batch: &Batch, rows: &mut Rows) -> Result<()> {
+        let kept = Tensor::from_iter(batch.output_rows().map(|row| row as u32), DEVICE)?;
+        rows.0 = rows.0.index_select(&kept, 0)?;
+        Ok(())
+    }
+
+    fn read<'a>(&'a mut self, rows: &'a Rows) -> Result<&'a [f32]> {
+        self.host = rows.0.flatten_all()?.to_vec1()?;
+        Ok(&self.host)
+    }
+}
+
+fn dequantize(tensor: &files::Tensor) -> Result<Tensor> {
+    let mut bytes = Vec::new();
+    tensor.read_rows(0..tensor.rows(), &mut bytes)?;
+    let dtype = match tensor.dtype {
+        DType::F32 => GgmlDType::F32,
+        DType::F16 => GgmlDType::F16,
+        DType::BF16 => GgmlDType::BF16,
+        DType::Q8_0 => GgmlDType::Q8_0,
+        DType::Q4_0 => GgmlDType::Q4_0,
+        DType::Q5_0 => GgmlDType::Q5_0,
+        DType::Q4_K => GgmlDType::Q4K,
+        DType::Q5_K => GgmlDType::Q5K,
+        DType::Q6_K => GgmlDType::Q6K,
+        DType::MXFP4 => {
+            let values = bytes.as_chunks().0.iter().flat_map(mxfp4_values);
+            return Ok(Tensor::from_iter(values, DEVICE)?.reshape(&tensor.shape[..])?);
+        }
+    };
+    Ok(qtensor_from_ggml(dtype, &bytes, tensor.shape.clone(), DEVICE)?.dequantize(DEVICE)?)
+}
+
+/// A shared power of two times floats of a sign, two bits of exponent and one of mantissa.
+fn mxfp4_values([exponent, codes @ ..]: &[u8; 17]) -> impl Iterator<Item = f32> {
+    let codes = codes.iter().map(|pair| pair & 0xF).chain(codes.iter().map(|pair| pair >> 4));
+    codes.map(|code| {
+        let fraction = f32::from(code & 1) / 2.0;
+        let size = match i32::from(code >> 1 & 3) {
+            0 => fraction,
+            own => (1.0 + fraction) * 2f32.powi(own - 1),
+        };
+        (if code < 8 { size } else { -size }) * 2f32.powi(i32::from(*exponent) - 127)
+    })
+}
+
+fn normalize(x: &Tensor, norm: &Norm<Candle>) -> Result<Tensor> {
+    let root_mean_square = (x.sqr()?.mean_keepdim(1)? + f64::from(norm.epsilon))?.sqrt()?;
+    Ok(x.broadcast_div(&root_mean_square)?.broadcast_mul(&norm.weight)?)
+}
+
+fn softmax(x: &Tensor) -> Result<Tensor> {
+    let weights = x.broadcast_sub(&x.max_keepdim(D::Minus1)?)?.exp()?;
+    Ok(weights.broadcast_div(&weights.sum_keepdim(D::Minus1)?)?)
+}

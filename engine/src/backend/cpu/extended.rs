@@ -1,0 +1,176 @@
+//! Hands each of the [`Extended`] operations to its kernel.
+
+use super::linear::Finish;
+use super::matrix::Matrix;
+use super::memory::Divided;
+use super::pages::Pages;
+use super::simd::Simd;
+use super::states::States;
+use super::{Cpu, Rows, attention, convolution, experts, inputs, scan};
+use crate::backend::extended::{
+    Activation, Convolution, Extended, Focus, Mlp, Recurrence, Routing, Scan, ScanInputs,
+};
+use crate::backend::{Heads, Norm};
+use crate::{Batch, PageId, Pool, Result};
+
+const TASK_ROWS: usize = 8;
+
+impl<S: Simd> Cpu<S> {
+    /// `out` = what `mlp` makes of `x`, before its `down`.
+    pub(super) fn expand(&mut self, x: &Rows, norm: Option<&Norm<Self>>, mlp: &Mlp<Self>, out: &mut Rows) {
+        let up = &mlp.up;
+        let (first, finish) = match mlp.activation {
+            Activation::SquaredRelu => (up, Finish::SquaredRelu),
+            Activation::Gated { ref gate } => (gate, Finish::Gate(up)),
+            Activation::Clamped { ref gate, steepness, limit } => {
+                (gate, Finish::ClampedGate { up, steepness, limit })
+            }
+        };
+        self.multiply(x, norm, first, finish, out);
+    }
+}
+
+impl<S: Simd> Extended<Self> for Cpu<S> {
+    fn add_bias(&mut self, matrix: &mut Matrix, bias: Vec<f32>) -> Result<()> {
+        matrix.set_bias(bias);
+        Ok(())
+    }
+
+    fn state_bytes(&self, layers: &[Recurrence]) -> usize {
+        States::state_bytes(layers)
+    }
+
+    fn reserve_window_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
+        self.window_pages = Pages::reserve(layers, count)?;
+        Ok(())
+    }
+
+    fn reserve_states(&mut self, layers: &[Recurrence], count: usize) -> Result<()> {
+        self.states = States::reserve(layers, count)?;
+        Ok(())
+    }
+
+    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
+        match pool {
+            Pool::Pages => self.pages.copy(from, to),
+            Pool::WindowPages => self.window_pages.copy(from, to),
+            Pool::States => self.states.copy(from, to),
+        }
+        Ok(())
+    }
+
+    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
+        match pool {
+            Pool::Pages => self.pages.discard(id),
+            Pool::WindowPages => self.window_pages.discard(id),
+            Pool::States => self.states.discard(id),
+        }
+    }
+
+    fn normalize(&mut self, x: &Rows, norm: &Norm<Self>, widths: &[usize], out: &mut Rows) -> Result<()> {
+        let (simd, out) = (self.simd, Divided::new(out.reshape(x.count, x.width)));
+        self.pool.run_batched(x.count, TASK_ROWS, |row| {
+            let mut start = 0;
+            for &width in widths {
+                // SAFETY: each task has its own rows.
+                let out = unsafe { out.part(row * x.width + start, width) };
+                simd.enter(
+                    #[inline(always)]
+                    || {
+                        inputs::normalize(
+                            simd,
+                            &x.row(row)[start..][..width],
+                            &norm.weight[start..],
+                            norm.epsilon,
+                            out,
+                        )
+                    },
+                );
+                start += width;
+            }
+        });
+        Ok(())
+    }
+
+    fn transform(&mut self, x: &Rows, weights: &Matrix, out: &mut Rows) -> Result<()> {
+        self.multiply(x, None, weights, Finish::Set, out);
+        Ok(())
+    }
+
+    fn add(&mut self, x: &Rows, residual: &mut Rows) -> Result<()> {
+        let residual = Divided::new(residual.values_mut());
+        self.pool.run_batched(x.count, TASK_ROWS, |row| {
+            // SAFETY: each task has its own rows.
+            let sums = unsafe { residual.part(row * x.width, x.width) };
+            sums.iter_mut().zip(x.row(row)).for_each(|(sum, value)| *sum += value);
+        });
+        Ok(())
+    }
+
+    fn activate(&mut self, x: &Rows, norm: &Norm<Self>, mlp: &Mlp<Self>, out: &mut Rows) -> Result<()> {
+        self.expand(x, Some(norm), mlp, out);
+        Ok(())
+    }
+
+    fn mix_experts(
+        &mut self,
+        x: &Rows,
+        scores: &Rows,
+        routing: &Routing<Self>,
+        experts: &[Mlp<Self>],
+        out: &mut Rows,
+    ) -> Result<()> {
+        experts::mix(self, x, scores, routing, experts, out);
+        Ok(())
+    }
+
+    fn attend_focused(
+        &mut self,
+        layer: usize,
+        focus: &Focus<Self>,
+        qkv: &Rows,
+        angles: &Rows,
+        batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        let pages = if focus.pool() == Pool::Pages { &mut self.pages } else { &mut self.window_pages };
+        let (window, sinks) = (focus.window.unwrap_or(usize::MAX), focus.sinks.as_deref());
+        let layer = attention::Layer {
+            index: layer,
+            pool: focus.pool(),
+            window,
+            sinks,
+            sharpness: focus.sharpness,
+            qkv,
+            angles,
+            batch,
+        };
+        self.attention.run(self.simd, &mut self.pool, pages, &layer, out);
+        Ok(())
+    }
+
+    fn convolve(
+        &mut self,
+        layer: usize,
+        convolution: &Convolution<Self>,
+        x: &Rows,
+        batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        let (Convolution { weights, bias }, states) = (convolution, self.states.layer(layer));
+        convolution::Convolution { weights, bias, x, batch, states }.run(self.simd, &mut self.pool, out);
+        Ok(())
+    }
+
+    fn scan(
+        &mut self,
+        layer: usize,
+        scan: &Scan<Self>,
+        inputs: &ScanInputs<'_, Self>,
+        batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        scan::run(self, layer, scan, inputs, batch, out);
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Tensors whose rows a file stores in some other arrangement, so that backends need to know only one.
+
+use std::ops::Range;
+
+use super::tensor::{DType, Stored, Tensor};
+use crate::Result;
+
+pub const MXFP4_CODE_BYTES: usize = 16;
+
+#[derive(Debug)]
+pub(super) enum View {
+    Rows {
+        of: Tensor,
+        first: usize,
+        step: usize,
+    },
+    Deinterleaved {
+        of: Tensor,
+        head_size: usize,
+    },
+    /// Held in memory, because each of its rows is spread over all the stored ones.
+    Transposed {
+        stored: Vec<u8>,
+        stored_row_bytes: usize,
+        value_bytes: usize,
+    },
+    /// As Hugging Face packs it: codes and exponents apart, and neighbours sharing a byte.
+    SplitMxfp4 {
+        codes: Stored,
+        exponents: Stored,
+    },
+}
+
+impl Tensor {
+    /// The matrix of `count` rows, `step` apart, from row `first` on.
+    pub fn select_rows(&self, first: usize, count: usize, step: usize) -> Self {
+        Self::view(self.dtype, vec![count, self.columns()], View::Rows { of: self.clone(), first, step })
+    }
+
+    /// One of a stack of matrices.
+    pub fn matrix(&self, index: usize) -> Self {
+        self.select_rows(index * self.shape[1], self.shape[1], 1)
+    }
+
+    /// Undoes GGUF's reordering of query and key rows, so that backends know one kind of rotation.
+    pub fn deinterleave_heads(self, head_size: usize) -> Self {
+        Self::view(self.dtype, self.shape.clone(), View::Deinterleaved { of: self, head_size })
+    }
+
+    /// Of an unquantized matrix.
+    pub fn transpose(&self) -> Result<Self> {
+        let mut stored = Vec::new();
+        self.read_rows(0..self.rows(), &mut stored)?;
+        let (stored_row_bytes, value_bytes) = (self.row_bytes(), self.dtype.block().1);
+        let view = View::Transposed { stored, stored_row_bytes, value_bytes };
+        Ok(Self::view(self.dtype, vec![self.columns(), self.rows()], view))
+    }
+}
+
+impl View {
+    /// `out` has the size of `rows` already.
+    pub(super) fn read_rows(&self, rows: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        let row_bytes = out.len() / rows.len();
+        let mut read = Vec::new();
+        match self {
+            Self::Rows { of, first, step } => {
+                of.read_rows(first + rows.start * step..first + (rows.end - 1) * step + 1, out)?;
+                if *step > 1 {
+                    for row in 1..rows.len() {
+                        out.copy_within(
+                            row * step * row_bytes..(row * step + 1) * row_bytes,
+                            row * row_bytes,
+                        );
+                    }
+                    out.truncate(rows.len() * row_bytes);
+                }
+            }
+            Self::Deinterleaved { of, head_size } => {
+                for (row, out) in rows.zip(out.chunks_exact_mut(row_bytes)) {
+                    let (within, half) = (row % head_size, head_size / 2);
+                    let stored = row - within + 2 * (within % half) + within / half;
+                    of.read_rows(stored..stored + 1, &mut read)?;
+                    out.copy_from_slice(&read);
+                }
+            }
+            Self::Transposed { stored, stored_row_bytes, value_bytes } => {
+                let gather = if *value_bytes == 2 { gather_column::<2> } else { gather_column::<4> };
+                for (row, out) in rows.zip(out.chunks_exact_mut(row_bytes)) {
+                    gather(stored, *stored_row_bytes, row, out);
+                }
+            }
+            Self::SplitMxfp4 { codes, exponents } => {
+                let row_blocks = row_bytes / DType::MXFP4.block().1;
+                let (first, mut scales) = (rows.start * row_blocks, vec![0; rows.len() * row_blocks]);
+                read.resize(scales.len() * MXFP4_CODE_BYTES, 0);
+                codes.read_at(first * MXFP4_CODE_BYTES, &mut read)?;
+                exponents.read_at(first, &mut scales)?;
+                for ((out, codes), exponent) in
+                    out.as_chunks_mut().0.iter_mut().zip(read.as_chunks().0).zip(scales)
+                {
+                    *out = mxfp4_block(exponent, codes);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn gather_column<const BYTES: usize>(stored: &[u8], row_bytes: usize, column: usize, out: &mut [u8]) {
+    let values = stored.chunks_exact(row_bytes).map(|row| row.as_chunks::<BYTES>().0[column]);
+    out.as_chunks_mut().0.iter_mut().zip(values).for_each(|(out, value)| *out = value);
+}
+
+/// GGUF's form: the exponent, then the first sixteen codes in the low nibbles and the rest in the high.
+fn mxfp4_block(exponent: u8, codes: &[u8; MXFP4_CODE_BYTES]) -> [u8; 1 + MXFP4_CODE_BYTES] {
+    let mut block = [exponent; _];
+    for (index, (low, high)) in codes[..8].iter().zip(&codes[8..]).enumerate() {
+        block[1 + 2 * index] = low & 0xF | high << 4;
+        block[2 + 2 * index] = low >> 4 | high & 0xF0;
+    }
+    block
+}
