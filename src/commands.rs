@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow};
-use reprise_control_plane::{EmbeddedStore, EtcdStore, Registration, Store};
-use reprise_worker::{Config, Failures, Model, Worker};
+use reprise_control_plane::{EmbeddedStore, EtcdStore, Membership, Registration, Store};
+use reprise_worker::{Config, Dialer, DiskConfig, Failures, Model, Worker};
 use tokio::net::TcpListener;
+use tonic::Status;
 use tonic::transport::server::TcpIncoming;
 use tracing::info;
 
@@ -31,22 +32,34 @@ pub async fn run(command: Command) -> Result<()> {
 
 async fn serve(model: ModelFlags, count: usize, http: HttpFlags, shutdown: &Shutdown) -> Result<()> {
     let listener = listen_http(&http).await?;
-    let Some((workers, mut failures)) = start_workers(model, count, shutdown).await? else { return Ok(()) };
+    // Workers dial one another by name, which they can only once they all exist.
+    let directory = Arc::new(OnceLock::<HashMap<String, reprise_proto::Client>>::new());
+    let clients = directory.clone();
+    let peers: Dialer = Arc::new(move |name| {
+        clients.get().and_then(|clients| clients.get(name)).cloned().ok_or_else(|| Status::not_found(name))
+    });
+    let Some((workers, mut failures)) = start_workers(model, count, peers.clone(), shutdown).await? else {
+        return Ok(());
+    };
     let store: Arc<dyn Store> = Arc::new(EmbeddedStore::default());
     let (mut clients, mut registrations) = (HashMap::new(), Vec::new());
-    for (index, worker) in workers.into_iter().enumerate() {
+    for (index, worker) in workers.iter().enumerate() {
         let name = format!("worker-{index}");
         registrations
             .push(Registration::start(store.clone(), worker.record(name.clone(), name.clone())).await?);
-        clients.insert(name, reprise_proto::connect_in_process(worker));
+        clients.insert(name, reprise_proto::connect_in_process(worker.clone()));
     }
+    directory.get_or_init(|| clients);
     info!("listening on http://{}", listener.local_addr()?);
-    let dialer =
-        Arc::new(move |record: &reprise_control_plane::WorkerRecord| Ok(clients[&record.address].clone()));
+    let dialer: reprise_router::Dialer = Arc::new(move |record| Ok(peers(&record.address)?));
     tokio::select! {
-        served = reprise_router::serve(listener, store, dialer, router_config(&http), shutdown.clone().requested()) => Ok(served?),
-        failure = failures.first() => Err(failure.into()),
+        served = reprise_router::serve(listener, store, dialer, router_config(&http), shutdown.clone().requested()) => served?,
+        failure = failures.first() => return Err(failure.into()),
     }
+    for worker in workers {
+        worker.bequeath("", &[]).await;
+    }
+    Ok(())
 }
 
 async fn router(etcd: EtcdFlags, http: HttpFlags, shutdown: &Shutdown) -> Result<()> {
@@ -66,18 +79,24 @@ async fn worker(etcd: EtcdFlags, model: ModelFlags, grpc: GrpcFlags, shutdown: &
     let address =
         address.map_err(|reason| anyhow!("--listen {} needs --advertise: {reason}", grpc.listen))?;
     let store = Arc::new(EtcdStore::connect(&etcd.urls).await?);
-    let Some((mut workers, mut failures)) = start_workers(model, 1, shutdown).await? else { return Ok(()) };
+    let peers: Dialer =
+        Arc::new(|address| reprise_proto::connect(address).map_err(|error| Status::from_error(error.into())));
+    let Some((mut workers, mut failures)) = start_workers(model, 1, peers, shutdown).await? else {
+        return Ok(());
+    };
 
     let worker = workers.remove(0);
     let name = grpc.name.unwrap_or_else(|| address.clone());
-    let registration = Registration::start(store, worker.record(name.clone(), address.clone())).await?;
+    let registration =
+        Registration::start(store.clone(), worker.record(name.clone(), address.clone())).await?;
     info!("worker {name} is listening on {local} and registered as {address}");
     let leave = async {
         shutdown.clone().requested().await;
         registration.leave().await;
+        worker.bequeath(&address, &Membership::new(store).next().await).await;
     };
     let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let service = reprise_proto::service(worker);
+    let service = reprise_proto::service(worker.clone());
     tokio::select! {
         served = reprise_proto::server().serve_with_incoming_shutdown(service, connections, leave) => Ok(served?),
         failure = failures.first() => Err(failure.into()),
@@ -96,6 +115,7 @@ async fn listen_http(HttpFlags { host, port, .. }: &HttpFlags) -> Result<TcpList
 async fn start_workers(
     flags: ModelFlags,
     count: usize,
+    dialer: Dialer,
     shutdown: &Shutdown,
 ) -> Result<Option<(Vec<Worker>, Failures)>> {
     let devices = flags.device.clone();
@@ -105,6 +125,8 @@ async fn start_workers(
         slots: flags.parallel,
         context_size: (flags.ctx_size > 0).then_some(flags.ctx_size as usize),
         cache_bytes: flags.cache_ram.map(|size| size.as_u64()),
+        disk: flags.cache_dir.clone().map(|root| DiskConfig { root, bytes: flags.cache_dir_size.as_u64() }),
+        dialer,
     };
     let started = async {
         let model = tokio::task::spawn_blocking(|| open_model(flags)).await??;

@@ -43,6 +43,15 @@ impl ModelShape {
     }
 }
 
+/// Moves items out of an engine, and into one with the same model and numerics id.
+pub trait Storage {
+    /// Fills `out`, which has the size of an item. Past its first `tokens` tokens a page holds what other
+    /// sequences left there, so that part is zero in `out`.
+    fn read_item(&mut self, pool: Pool, id: PageId, tokens: usize, out: &mut [u8]) -> Result<()>;
+
+    fn write_item(&mut self, pool: Pool, id: PageId, bytes: &[u8]) -> Result<()>;
+}
+
 /// Call an engine from the thread that loaded it: that thread is the first of its compute threads.
 pub trait Engine {
     fn shape(&self) -> ModelShape;
@@ -61,6 +70,9 @@ pub trait Engine {
 
     /// Gives an item's memory back to the system, until it is next written.
     fn discard(&mut self, pool: Pool, id: PageId) -> Result<()>;
+
+    /// `None` for the reference backend, whose items have no layout.
+    fn storage(&mut self) -> Option<&mut dyn Storage>;
 
     /// Evaluates `batch`. Returns one row of `vocab_size` logits for each chunk that wants them.
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]>;
@@ -138,6 +150,10 @@ impl<B: Backend> Engine for Loaded<B> {
             // With one pool, there is no other to give the memory to.
             _ => Ok(()),
         }
+    }
+
+    fn storage(&mut self) -> Option<&mut dyn Storage> {
+        self.backend.storage()
     }
 
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]> {

@@ -16,7 +16,7 @@ mod top;
 
 pub use batch::{Batch, Chunk, PAGE_TOKENS, PageId, Pool};
 pub use device::{Device, Devices, Kernels, Threads, load};
-pub use engine::{Engine, ModelShape};
+pub use engine::{Engine, ModelShape, Storage};
 pub use error::{Error, Result};
 pub use files::{FileFormat, ModelFiles};
 pub use top::{Scored, select_top, select_top_among};

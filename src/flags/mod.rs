@@ -132,6 +132,12 @@ pub struct ModelFlags {
     /// quarter of what the weights leave, or on a GPU all that it can spare
     #[arg(long, env = "REPRISE_CACHE_RAM", value_name = "SIZE", default_value = "auto", value_parser = memory_size)]
     pub cache_ram: Auto<ByteSize>,
+    /// Also keep the cache in this folder, where it outlasts eviction and restarts
+    #[arg(long, env = "REPRISE_CACHE_DIR", value_name = "FOLDER")]
+    pub cache_dir: Option<PathBuf>,
+    /// What each worker may keep there, in MiB or with a unit
+    #[arg(long, env = "REPRISE_CACHE_DIR_SIZE", value_name = "SIZE", default_value = "32GiB", value_parser = size)]
+    pub cache_dir_size: ByteSize,
     #[command(flatten)]
     pub defaults: DefaultFlags,
 }
@@ -170,12 +176,12 @@ fn port(text: &str) -> Result<u16, std::num::ParseIntError> {
 fn memory_size(text: &str) -> Result<Auto<ByteSize>, String> {
     match text {
         "auto" | "-1" | "0" => Ok(None),
-        _ => text
-            .parse::<u32>()
-            .map(|mebibytes| ByteSize::mib(mebibytes.into()))
-            .or_else(|_| text.parse())
-            .map(Some),
+        _ => size(text).map(Some),
     }
+}
+
+fn size(text: &str) -> Result<ByteSize, String> {
+    text.parse::<u32>().map(|mebibytes| ByteSize::mib(mebibytes.into())).or_else(|_| text.parse())
 }
 
 fn worker_name(text: &str) -> Result<String, &'static str> {

@@ -8,3 +8,5 @@ mod exactness;
 mod lifecycle;
 mod process;
 mod real_model;
+mod reuse;
+mod tiers;

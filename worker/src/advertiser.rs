@@ -32,6 +32,14 @@ impl Advertiser {
         }
     }
 
+    /// For changes to the disk tier, which knows nothing of load.
+    pub fn publish_entries(&self, replica: usize, Changes { added, removed }: Changes) {
+        let (publisher, load) = &mut self.lock()[replica];
+        if !added.is_empty() || !removed.is_empty() {
+            let _ = self.routers.send(publisher.update(added, removed, *load));
+        }
+    }
+
     pub fn heartbeat(&self) {
         for (publisher, load) in self.lock().iter_mut() {
             let _ = self.routers.send(publisher.update(Vec::new(), Vec::new(), *load));

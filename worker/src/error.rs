@@ -22,6 +22,9 @@ pub enum Error {
     )]
     GpusDoNotDivide { gpus: usize, workers: usize, replicas: usize },
 
+    #[error("cannot use {} for the disk cache: {cause}", path.display())]
+    CacheDirectory { path: std::path::PathBuf, cause: std::io::Error },
+
     #[error("cannot start a replica's thread: {0}")]
     Thread(std::io::Error),
 

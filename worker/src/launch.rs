@@ -1,19 +1,23 @@
 //! Starts the workers of one process: divides cores and memory, and loads each replica on its own thread.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use reprise_engine::{Device, Devices, Pool, Threads};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tracing::{info, warn};
 
 use crate::advertiser::Advertiser;
 use crate::budget::{Budget, available_memory};
 use crate::cache::{Cache, Footprint};
+use crate::handle::{ReplicaHandle, ReplicaInfo};
+use crate::mailbox::Mailbox;
 use crate::placement::place;
 use crate::replica::Replica;
 use crate::scheduler::{Limits, Scheduler};
-use crate::service::{ReplicaHandle, ReplicaInfo, Worker};
+use crate::service::Worker;
+use crate::tiers::{CONCURRENT_TRANSFERS, Dialer, Disk, Identity, Tiers};
 use crate::{Error, Model};
 
 /// Enough to repay fetching the weights, and little enough that a cancelled prompt soon stops.
@@ -22,7 +26,7 @@ const PREFILL_TOKENS_BESIDE_DECODE: usize = 128;
 /// A GPU needs this many times more to be kept busy.
 const GPU_PREFILL_FACTOR: usize = 4;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct Config {
     /// In each worker. On GPUs, one stands for as many as there are.
     pub replicas: usize,
@@ -32,6 +36,16 @@ pub struct Config {
     pub context_size: Option<usize>,
     /// For each worker.
     pub cache_bytes: Option<u64>,
+    pub disk: Option<DiskConfig>,
+    /// For pulling state from other replicas.
+    pub dialer: Dialer,
+}
+
+#[derive(Clone)]
+pub struct DiskConfig {
+    pub root: PathBuf,
+    /// For each worker.
+    pub bytes: u64,
 }
 
 /// Learns of a replica that has stopped for good. The process should exit then.
@@ -52,7 +66,10 @@ pub async fn launch(
 ) -> Result<(Vec<Worker>, Failures), Error> {
     let placements = place(&devices.resolve(), workers, config.replicas, config.threads)?;
     let (replicas, weights) = (placements.len(), model.files.weight_bytes());
-    let cache_bytes = config.cache_bytes.map(|bytes| bytes / (replicas / workers) as u64);
+    let share = |bytes: u64| bytes / (replicas / workers) as u64;
+    let cache_bytes = config.cache_bytes.map(share);
+    let disk = config.disk.map(|disk| DiskConfig { bytes: share(disk.bytes), ..disk });
+    let config = Config { cache_bytes, disk, ..config };
     let host_budget = match placements[0] {
         (Device::Cuda(_), _) => None,
         _ => Some(Budget::divide(available_memory(), replicas as u64, weights, cache_bytes)?),
@@ -66,7 +83,7 @@ pub async fn launch(
         let advertiser = Arc::new(Advertiser::new(placements.len()));
         let replicas = placements.iter().cloned().enumerate().map(|(index, (device, threads))| {
             let (model, advertiser, progress) = (model.clone(), advertiser.clone(), progress.clone());
-            Plan { model, config, index, device, threads, host_budget, cache_bytes, advertiser, progress }
+            Plan { model, config: config.clone(), index, device, threads, host_budget, advertiser, progress }
                 .start(failures.clone())
         });
         let replicas = futures::future::try_join_all(replicas);
@@ -79,45 +96,64 @@ pub async fn launch(
 
 struct Plan {
     model: Arc<Model>,
+    /// With this replica's share of each size.
     config: Config,
     index: usize,
     device: Device,
     threads: Threads,
     /// A GPU's budget is known only once the weights are on it.
     host_budget: Option<Budget>,
-    cache_bytes: Option<u64>,
     advertiser: Arc<Advertiser>,
     progress: ProgressBar,
 }
 
 impl Plan {
     async fn start(self, failures: mpsc::Sender<Error>) -> Result<ReplicaHandle, Error> {
-        let (loaded, handle) = oneshot::channel();
+        let (loaded, outcome) = oneshot::channel();
         let thread = std::thread::Builder::new().name(format!("replica-{}", self.index));
+        let (mailbox, calls) = Mailbox::new();
         let serve = move || {
-            let (replica, info) = match self.load() {
+            let (replica, info, tiers) = match self.load(mailbox) {
                 Ok(loaded) => loaded,
                 Err(error) => return drop(loaded.send(Err(error))),
             };
-            let (handle, jobs) = ReplicaHandle::new(info);
-            drop(loaded.send(Ok(handle)));
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| replica.run(jobs)));
+            drop(loaded.send(Ok((info, tiers))));
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| replica.run(calls)));
             if let Err(error) = outcome.map_or(Err(Error::Panicked), |outcome| Ok(outcome?)) {
                 drop(failures.try_send(error));
             }
         };
         thread.spawn(serve).map_err(Error::Thread)?;
-        handle.await.unwrap_or(Err(Error::Panicked))
+        let (info, tiers) = outcome.await.unwrap_or(Err(Error::Panicked))?;
+        Ok(ReplicaHandle::new(info, tiers).await)
     }
 
-    fn load(self) -> Result<(Replica, ReplicaInfo), Error> {
-        let Self { model, config, index, device, threads, host_budget, cache_bytes, advertiser, progress } =
-            self;
-        let mut engine = reprise_engine::load(&model.files, device, &threads, &|bytes| progress.inc(bytes))?;
+    fn open_tiers(
+        &self,
+        mailbox: Mailbox,
+        footprint: Footprint,
+        numerics_id: String,
+    ) -> Result<Tiers, Error> {
+        let model_id = self.model.card.model_id.clone();
+        let disk = self.config.disk.as_ref().map(|DiskConfig { root, bytes }| {
+            let identity = Identity::new(&model_id, &numerics_id, footprint.is_dense());
+            let (advertiser, index) = (self.advertiser.clone(), self.index);
+            let advertise = Box::new(move |changes| advertiser.publish_entries(index, changes));
+            let disk = Disk::open(root, *bytes, identity, footprint, advertise);
+            disk.map(Arc::new).map_err(|cause| Error::CacheDirectory { path: root.clone(), cause })
+        });
+        let [restores, exports] = [(); 2].map(|()| Arc::new(Semaphore::new(CONCURRENT_TRANSFERS)));
+        let (disk, dialer) = (disk.transpose()?, self.config.dialer.clone());
+        Ok(Tiers { mailbox, footprint, model_id, numerics_id, disk, dialer, restores, exports })
+    }
+
+    fn load(self, mailbox: Mailbox) -> Result<(Replica, ReplicaInfo, Tiers), Error> {
+        let Self { ref model, ref config, index, device, ref threads, host_budget, ref progress, .. } = self;
+        let mut engine = reprise_engine::load(&model.files, device, threads, &|bytes| progress.inc(bytes))?;
         let shape = engine.shape();
         let (budget, prefill_factor) = match host_budget {
             Some(budget) => (budget, 1),
-            None => (Budget::on_gpu(engine.spare_device_memory()?, cache_bytes), GPU_PREFILL_FACTOR),
+            None => (Budget::on_gpu(engine.spare_device_memory()?, config.cache_bytes), GPU_PREFILL_FACTOR),
         };
         let footprint = Footprint::new(shape, prefill_factor * PREFILL_TOKENS);
         let capacity = budget.capacity(footprint, shape.trained_context, config.context_size)?;
@@ -126,8 +162,10 @@ impl Plan {
         }
         let cache =
             Cache::new(model.card.model_id.clone(), model.control_tokens.clone(), footprint, capacity.bytes);
+        let numerics_id =
+            format!("{}-{}", engine.numerics_id(), &model.files.settings_fingerprint().to_hex()[..16]);
+        let tiers = self.open_tiers(mailbox, footprint, numerics_id)?;
         let info = ReplicaInfo {
-            numerics_id: engine.numerics_id(),
             vocab_size: shape.vocab_size,
             context_size: capacity.context,
             slots: config.slots,
@@ -137,6 +175,7 @@ impl Plan {
             let (slots, context) = (info.slots, info.context_size);
             info!("replica {index} on {device}, {threads}: {slots} slots, a context of {context} tokens");
             info!("replica {index} has {}", footprint.describe(capacity.bytes));
+            tiers.disk.iter().for_each(|disk| info!("replica {index} has {}", disk.describe()));
             if info.context_size > shape.trained_context {
                 warn!(
                     "the model was trained on {} tokens, and may write badly past that",
@@ -149,15 +188,7 @@ impl Plan {
             prefill_tokens: prefill_factor * PREFILL_TOKENS,
             prefill_tokens_beside_decode: prefill_factor * PREFILL_TOKENS_BESIDE_DECODE,
         };
-        Ok((
-            Replica::new(
-                index,
-                engine,
-                matches!(device, Device::Cuda(_)),
-                Scheduler::new(cache, limits),
-                advertiser,
-            ),
-            info,
-        ))
+        let (is_on_gpu, scheduler) = (matches!(device, Device::Cuda(_)), Scheduler::new(cache, limits));
+        Ok((Replica::new(index, engine, is_on_gpu, scheduler, self.advertiser), info, tiers))
     }
 }

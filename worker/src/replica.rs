@@ -6,12 +6,15 @@ use std::time::{Duration, Instant};
 use reprise_engine::Engine;
 use reprise_proto::Load;
 use tokio::sync::mpsc;
+use tonic::Status;
 
 use crate::advertiser::Advertiser;
-use crate::cache::{Chore, Namespace};
+use crate::cache::{Cache, Chore, Item, Namespace, Parcel};
+use crate::mailbox::{Call, stopped};
 use crate::reply::Reply;
 use crate::sampler::{Logits, Sampler};
 use crate::scheduler::{Scheduler, Step};
+use crate::tiers::{WriteBehind, not_cached};
 
 /// Shorter steps say more about memory bandwidth than about the speed of prefill.
 const MIN_TOKENS_TO_MEASURE: usize = 64;
@@ -33,7 +36,10 @@ pub struct Replica {
     advertiser: Arc<Advertiser>,
     sampler: Sampler,
     step: Step,
-    prefill_tokens_per_second: Option<f32>,
+    pub prefill_tokens_per_second: Option<f32>,
+    pub write_behind: Option<WriteBehind>,
+    /// Met outside a step.
+    failure: Option<reprise_engine::Error>,
 }
 
 impl Replica {
@@ -54,28 +60,88 @@ impl Replica {
             sampler,
             step,
             prefill_tokens_per_second: None,
+            write_behind: None,
+            failure: None,
         };
         replica.advertise();
         replica
     }
 
-    /// Returns when the worker is dropped. After an error the pages cannot be trusted.
-    pub fn run(mut self, mut jobs: mpsc::Receiver<Job>) -> reprise_engine::Result<()> {
-        while let Some(job) = jobs.blocking_recv() {
-            self.submit(job);
-            while !self.scheduler.is_idle() {
-                while let Ok(job) = jobs.try_recv() {
-                    self.submit(job);
-                }
-                self.scheduler.cancel(Reply::is_cancelled);
-                self.step()?;
-                self.advertise();
+    /// Returns when its last mailbox is dropped. After an error the pages cannot be trusted.
+    pub fn run(mut self, mut calls: mpsc::Receiver<Call>) -> reprise_engine::Result<()> {
+        loop {
+            if self.scheduler.is_idle() {
+                let Some(call) = calls.blocking_recv() else { return Ok(()) };
+                call(&mut self);
+            }
+            for _ in 0..calls.len() {
+                calls.try_recv().into_iter().for_each(|call| call(&mut self));
+            }
+            self.failure.take().map_or(Ok(()), Err)?;
+            self.scheduler.cancel(Reply::is_cancelled);
+            self.step()?;
+            self.advertise();
+            let trails = self.scheduler.cache.take_trails();
+            if let Some(write_behind) = &self.write_behind {
+                trails.for_each(|trail| write_behind.offer(trail));
             }
         }
-        Ok(())
     }
 
-    fn submit(&mut self, job: Job) {
+    pub fn cache(&mut self) -> &mut Cache {
+        &mut self.scheduler.cache
+    }
+
+    /// Copies `items` of the position at the end of `tokens` into `out`, end to end.
+    pub fn read(
+        &mut self,
+        namespace: &Namespace,
+        tokens: &[u32],
+        items: &[Item],
+        mut out: &mut [u8],
+    ) -> Result<(), Status> {
+        let shape = self.engine.shape();
+        let storage = self.engine.storage().ok_or_else(not_cached)?;
+        let ids = self.scheduler.cache.locate(namespace, tokens, items).ok_or_else(not_cached)?;
+        let read = items.iter().zip(ids).try_for_each(|(item, id)| {
+            let own = out.split_off_mut(..shape.bytes(item.pool)).expect("room for every item");
+            storage.read_item(item.pool, id, item.tokens_in_page(), own)
+        });
+        self.survive(read)
+    }
+
+    pub fn write(
+        &mut self,
+        namespace: &Namespace,
+        tokens: &[u32],
+        parcel: &Parcel,
+        mut bytes: &[u8],
+    ) -> Result<(), Status> {
+        let shape = self.engine.shape();
+        self.engine.storage().ok_or_else(|| Status::unimplemented("the backend cannot take pages in"))?;
+        let no_room = || Status::resource_exhausted("running requests leave no room");
+        let ids = self.cache().receive(namespace, tokens, parcel).ok_or_else(no_room)?;
+        let written = do_chores(&mut *self.engine, self.scheduler.cache.take_chores()).and_then(|()| {
+            let storage = self.engine.storage().expect("it had one above");
+            parcel.items.iter().zip(ids).try_for_each(|(item, id)| {
+                storage.write_item(
+                    item.pool,
+                    id,
+                    bytes.split_off(..shape.bytes(item.pool)).expect("bytes for every item"),
+                )
+            })
+        });
+        self.survive(written)
+    }
+
+    fn survive(&mut self, outcome: reprise_engine::Result<()>) -> Result<(), Status> {
+        outcome.map_err(|error| {
+            self.failure = Some(error);
+            stopped()
+        })
+    }
+
+    pub fn submit(&mut self, job: Job) {
         self.scheduler.submit(job.reply, job.namespace, job.prompt, job.skip_cache);
     }
 
@@ -88,12 +154,7 @@ impl Replica {
         self.scheduler
             .running_mut()
             .for_each(|(sequence, done)| Reply::mark_running(sequence, done, started));
-        for chore in &self.step.chores {
-            match *chore {
-                Chore::Copy { pool, from, to, tokens } => self.engine.copy(pool, from, to, tokens)?,
-                Chore::Discard(pool, id) => self.engine.discard(pool, id)?,
-            }
-        }
+        do_chores(&mut *self.engine, self.step.chores.drain(..))?;
         let vocab_size = self.engine.shape().vocab_size;
         let shortlist = self
             .scheduler
@@ -126,6 +187,13 @@ impl Replica {
     fn advertise(&mut self) {
         let prefill_tokens_per_second = self.prefill_tokens_per_second.unwrap_or(0.0);
         let load = Load { prefill_tokens_per_second, ..self.scheduler.load() };
-        self.advertiser.publish(self.index, self.scheduler.take_cache_changes(), load);
+        self.advertiser.publish(self.index, self.scheduler.cache.take_changes(), load);
     }
+}
+
+fn do_chores(engine: &mut dyn Engine, mut chores: impl Iterator<Item = Chore>) -> reprise_engine::Result<()> {
+    chores.try_for_each(|chore| match chore {
+        Chore::Copy { pool, from, to, tokens } => engine.copy(pool, from, to, tokens),
+        Chore::Discard(pool, id) => engine.discard(pool, id),
+    })
 }

@@ -6,48 +6,27 @@ use std::time::Duration;
 use futures::stream::{self, BoxStream, StreamExt};
 use reprise_control_plane::{ReplicaRecord, WorkerRecord};
 use reprise_proto::{
-    Advertisement, DescribeRequest, GenerateEvent, GenerateRequest, LogitBias, MAX_TOP_LOGPROBS, ModelCard,
-    PROTOCOL_VERSION, WatchCacheRequest, worker_server,
+    AdoptRequest, AdoptResponse, Advertisement, DescribeRequest, GenerateEvent, GenerateRequest, LogitBias,
+    MAX_TOP_LOGPROBS, ModelCard, PROTOCOL_VERSION, PullChunk, PullRequest, Source, WatchCacheRequest,
+    worker_server,
 };
-use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::{BroadcastStream, ReceiverStream};
 use tonic::{Request, Response, Status};
 
 use crate::Model;
 use crate::advertiser::Advertiser;
+use crate::handle::ReplicaHandle;
 use crate::replica::Job;
 use crate::reply::{Reply, ReplySettings};
+use crate::tiers::Prefix;
 
-/// Requests that may wait for a slot at each replica.
-const MAX_WAITING: usize = 256;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct ReplicaInfo {
-    pub numerics_id: String,
-    pub vocab_size: usize,
-    pub context_size: usize,
-    pub slots: usize,
-    pub cache_capacity_tokens: usize,
-}
-
-pub struct ReplicaHandle {
-    info: ReplicaInfo,
-    jobs: mpsc::Sender<Job>,
-    places: Arc<Semaphore>,
-}
-
-impl ReplicaHandle {
-    pub fn new(info: ReplicaInfo) -> (Self, mpsc::Receiver<Job>) {
-        let places = info.slots + MAX_WAITING;
-        let (jobs, receiver) = mpsc::channel(places);
-        (Self { info, jobs, places: Arc::new(Semaphore::new(places)) }, receiver)
-    }
-}
-
-/// The replicas of one model, as a gRPC service. They stop when it is dropped.
+/// The replicas of one model, as a gRPC service. Clones share them.
+#[derive(Clone)]
 pub struct Worker {
     model: Arc<Model>,
-    replicas: Vec<ReplicaHandle>,
+    replicas: Arc<[ReplicaHandle]>,
     advertiser: Arc<Advertiser>,
     vocab_size: usize,
     context_size: usize,
@@ -63,7 +42,13 @@ impl Worker {
         });
         let context_size =
             replicas.iter().map(|replica| replica.info.context_size).fold(usize::MAX, usize::min);
-        Self { model, vocab_size: replicas[0].info.vocab_size, context_size, replicas, advertiser }
+        Self {
+            model,
+            vocab_size: replicas[0].info.vocab_size,
+            context_size,
+            replicas: replicas.into(),
+            advertiser,
+        }
     }
 
     /// What to register, for routers that reach this worker at `address`.
@@ -79,10 +64,24 @@ impl Worker {
             protocol_version: PROTOCOL_VERSION,
             model_name: self.model.card.name.clone(),
             model_id: self.model.card.model_id.clone(),
-            numerics_id: self.replicas[0].info.numerics_id.clone(),
+            numerics_id: self.replicas[0].tiers.numerics_id.clone(),
             context_size: self.context_size as u32,
             replicas: replicas.collect(),
         }
+    }
+
+    /// For a worker at `address` that is about to stop: flushes the disk tier, and has those of `peers`
+    /// that compute the same bits pull its most recent chats. It must still be serving gRPC.
+    pub async fn bequeath(&self, address: &str, peers: &[WorkerRecord]) {
+        let replicas = (0..).zip(&*self.replicas);
+        let source = |replica| Source { address: address.into(), replica, position: 0 };
+        futures::future::join_all(replicas.map(|(index, replica)| replica.bequeath(source(index), peers)))
+            .await;
+    }
+
+    fn replica(&self, index: u32) -> Result<&ReplicaHandle, Status> {
+        let missing = || Status::invalid_argument(format!("the worker has no replica {index}"));
+        self.replicas.get(index as usize).ok_or_else(missing)
     }
 
     /// Routers check all this too, but the engine's safety must not rest on them.
@@ -117,6 +116,7 @@ impl Worker {
 #[tonic::async_trait]
 impl worker_server::Worker for Worker {
     type GenerateStream = ReceiverStream<Result<GenerateEvent, Status>>;
+    type PullStream = BoxStream<'static, Result<PullChunk, Status>>;
     type WatchCacheStream = BoxStream<'static, Result<Advertisement, Status>>;
 
     async fn describe(&self, _: Request<DescribeRequest>) -> Result<Response<ModelCard>, Status> {
@@ -129,16 +129,38 @@ impl worker_server::Worker for Worker {
     ) -> Result<Response<Self::GenerateStream>, Status> {
         let request = request.into_inner();
         let settings = self.check(&request).map_err(Status::invalid_argument)?;
-        let GenerateRequest { request_id, replica: index, namespace, prompt, skip_cache, .. } = request;
-        let no_replica = || Status::invalid_argument(format!("the worker has no replica {index}"));
-        let replica = self.replicas.get(index as usize).ok_or_else(no_replica)?;
-        let full = |_| Status::resource_exhausted(format!("{MAX_WAITING} requests are already waiting"));
-        let (reply, events) = Reply::new(settings, replica.places.clone().try_acquire_owned().map_err(full)?);
+        let GenerateRequest { request_id, replica: index, namespace, prompt, skip_cache, source, .. } =
+            request;
+        let replica = self.replica(index)?;
+        let (reply, events) = Reply::new(settings, replica.take_place()?);
 
         tracing::debug!(?request_id, replica = index, prompt_tokens = prompt.len(), "accepted");
         let job = Job { namespace: namespace.into(), prompt, skip_cache, reply };
-        replica.jobs.try_send(job).map_err(|_| Status::unavailable("the replica has stopped"))?;
+        replica.submit(job, source).await?;
         Ok(Response::new(ReceiverStream::new(events)))
+    }
+
+    async fn pull(&self, request: Request<PullRequest>) -> Result<Response<Self::PullStream>, Status> {
+        let PullRequest { model_id, numerics_id, replica, namespace, tokens, first_page } =
+            request.into_inner();
+        let tiers = &self.replica(replica)?.tiers;
+        if (&model_id, &numerics_id) != (&tiers.model_id, &tiers.numerics_id) {
+            return Err(Status::failed_precondition("the replica has another model, or computes other bits"));
+        }
+        if tokens.is_empty() {
+            return Err(Status::invalid_argument("there are no tokens to pull"));
+        }
+        let prefix = Prefix { namespace: namespace.into(), tokens: tokens.into() };
+        tiers.export(prefix, first_page as usize).await.map(Response::new)
+    }
+
+    async fn adopt(&self, request: Request<AdoptRequest>) -> Result<Response<AdoptResponse>, Status> {
+        let AdoptRequest { replica, namespace, tokens, source } = request.into_inner();
+        let source = source.ok_or_else(|| Status::invalid_argument("there is no source to pull from"))?;
+        let adopted =
+            tokio::spawn(self.replica(replica)?.tiers.clone().adopt(namespace.into(), tokens, source));
+        adopted.await.map_err(|panic| Status::internal(panic.to_string()))?;
+        Ok(Response::new(AdoptResponse {}))
     }
 
     async fn watch_cache(

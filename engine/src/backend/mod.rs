@@ -10,7 +10,7 @@ pub mod extended;
 
 use self::extended::Extended;
 use crate::files::Tensor;
-use crate::{Batch, PageId, Result, Scored, select_top};
+use crate::{Batch, PageId, Result, Scored, Storage, select_top};
 
 /// Root-mean-square normalisation.
 pub struct Norm<B: Backend> {
@@ -78,6 +78,10 @@ pub trait Backend: Sized {
 
     /// Copies at least the first `tokens` tokens to another page.
     fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()>;
+
+    fn storage(&mut self) -> Option<&mut dyn Storage> {
+        None
+    }
 
     /// Wraps each forward pass. A backend may instead replay what `pass` did for an earlier batch with
     /// as many rows, chunks and outputs, so `pass` must choose its operations by nothing else.

@@ -8,12 +8,16 @@ mod views;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 pub use tensor::{DType, Tensor};
 
 use crate::{Error, Result};
+
+/// Stays in the L2 cache between reading and hashing.
+const HASHED_AT_ONCE: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileFormat {
@@ -80,19 +84,27 @@ impl ModelFiles {
         self.contents.tensors.values().map(|tensor| tensor.bytes() as u64).sum()
     }
 
-    /// Tells weights apart by every tensor's name, type and shape and three of its rows.
-    /// Training moves nearly all values, and hashing them all would read the model a second time.
+    /// A hash of every weight. State on disk or from a peer is trusted on the strength of it, and a
+    /// fine-tune may change no more than a few rows.
     pub fn fingerprint(&self) -> Result<blake3::Hash> {
-        let mut hasher = blake3::Hasher::new();
-        let mut sample = Vec::new();
-        for (name, tensor) in &self.contents.tensors {
+        let tensors = self.contents.tensors.par_iter().map(|(name, tensor)| {
+            let mut hasher = blake3::Hasher::new();
             hasher.update(format!("{name} {:?} {:?}", tensor.dtype, tensor.shape).as_bytes());
-            for row in [0, tensor.rows() / 2, tensor.rows() - 1] {
-                tensor.read_rows(row..row + 1, &mut sample)?;
-                hasher.update(&sample);
+            let (mut part, rows) = (Vec::new(), HASHED_AT_ONCE.div_ceil(tensor.row_bytes()));
+            for first in (0..tensor.rows()).step_by(rows) {
+                tensor.read_rows(first..tensor.rows().min(first + rows), &mut part)?;
+                hasher.update(&part);
             }
-        }
-        Ok(hasher.finalize())
+            Ok(*hasher.finalize().as_bytes())
+        });
+        Ok(blake3::hash(tensors.collect::<Result<Vec<_>>>()?.as_flattened()))
+    }
+
+    /// A hash of the configuration, which decides what is computed from the weights.
+    pub fn settings_fingerprint(&self) -> blake3::Hash {
+        let is_setting = |key: &str| !["tokenizer.", "split."].iter().any(|prefix| key.starts_with(prefix));
+        let settings: BTreeMap<_, _> = self.metadata().iter().filter(|(key, _)| is_setting(key)).collect();
+        blake3::hash(&serde_json::to_vec(&settings).expect("settings are plain data"))
     }
 
     pub(crate) fn tensors(&self) -> &BTreeMap<String, Tensor> {

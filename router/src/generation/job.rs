@@ -63,6 +63,7 @@ impl Job {
         // With a seed, a prompt gets the same replies in a batch as alone.
         let draws = if settings.sampling.seed.is_some() { choice % settings.choices } else { choice };
         GenerateRequest {
+            source: None,
             request_id: self.request_id.clone(),
             replica,
             namespace: self.namespace.clone(),

@@ -88,6 +88,21 @@ fn token(id: u32, position: usize, top_logprobs: Option<u32>) -> Event {
 impl Worker for FakeWorker {
     type GenerateStream = BoxStream<'static, Result<GenerateEvent, Status>>;
     type WatchCacheStream = BoxStream<'static, Result<Advertisement, Status>>;
+    type PullStream = BoxStream<'static, Result<reprise_proto::PullChunk, Status>>;
+
+    async fn pull(
+        &self,
+        _: Request<reprise_proto::PullRequest>,
+    ) -> Result<Response<Self::PullStream>, Status> {
+        unreachable!("only workers pull")
+    }
+
+    async fn adopt(
+        &self,
+        _: Request<reprise_proto::AdoptRequest>,
+    ) -> Result<Response<reprise_proto::AdoptResponse>, Status> {
+        unreachable!("only workers hand over")
+    }
 
     async fn describe(&self, _: Request<DescribeRequest>) -> Result<Response<ModelCard>, Status> {
         self.seen.describes.fetch_add(1, SeqCst);

@@ -30,7 +30,7 @@ impl Cache {
             assert_eq!(node.is_leaf(), !children.contains_key(&id));
             assert!(node.checkpoints.iter().all(|&checkpoint| self.checkpoints[checkpoint].node == id));
             if node.pins == 0 && node.is_leaf() && node.checkpoints.is_empty() {
-                assert!(self.footprint.is_dense(), "a page is kept for no checkpoint");
+                assert!(self.footprint.is_dense() || node.awaits_parcel, "a page is kept for no checkpoint");
                 idle_leaves.insert((node.last_used, id));
             }
         }
@@ -59,11 +59,10 @@ impl Cache {
     }
 
     fn audit_windows(&self, leases: &[&Lease]) {
-        let checkpoints = self.checkpoints.iter().map(|(_, checkpoint)| {
-            let ancestors =
-                std::iter::successors(Some(checkpoint.node), |&node| self.tree[node].parent.node());
-            (ancestors.collect::<Vec<_>>().into_iter().rev().collect(), checkpoint.position)
-        });
+        let checkpoints = self
+            .checkpoints
+            .iter()
+            .map(|(_, checkpoint)| (self.tree.path_to(checkpoint.node), checkpoint.position));
         let mut held = Vec::new();
         for (path, position) in
             checkpoints.chain(leases.iter().map(|lease| (lease.path.clone(), lease.tokens)))

@@ -17,7 +17,7 @@ pub struct Checkpoint {
     pub node: NodeId,
     pub position: usize,
     pub state: Option<PageId>,
-    appraisal: Appraisal,
+    pub appraisal: Appraisal,
     last_used: u64,
 }
 

@@ -36,7 +36,7 @@ impl Cache {
         while let Some(id) = next.take() {
             let node = &self.tree[id];
             if node.pins == 0 && node.is_leaf() && node.checkpoints.is_empty() {
-                if self.footprint.is_dense() {
+                if self.footprint.is_dense() || node.awaits_parcel {
                     self.idle_leaves.insert((node.last_used, id));
                 } else {
                     next = self.remove_leaf(id);

@@ -28,17 +28,7 @@ pub struct Found {
 
 impl Cache {
     pub fn find(&self, namespace: &Namespace, tokens: &[u32]) -> Found {
-        let (mut path, mut matched) = (Vec::new(), 0);
-        for page in tokens.chunks(PAGE_TOKENS) {
-            let Some((node, shared)) = self.tree.best_child(&Parent::of(namespace, &path), page) else {
-                break;
-            };
-            path.push(node);
-            matched += shared;
-            if shared < PAGE_TOKENS {
-                break;
-            }
-        }
+        let (mut path, matched) = self.walk(namespace, tokens);
         let branches =
             path.last().is_some_and(|&last| self.tree[last].end() > matched || !self.tree[last].is_leaf());
 
@@ -52,6 +42,22 @@ impl Cache {
         let cause = if self.footprint.has(Pool::States) { Miss::NoCheckpoint } else { Miss::WindowEvicted };
         let resumption = Resumption { matched, position, miss: (position < matched).then_some(cause) };
         Found { resumption, namespace: namespace.clone(), path, checkpoint, branches }
+    }
+
+    /// The pages that agree with `tokens` for longest, and for how many tokens.
+    pub(super) fn walk(&self, namespace: &Namespace, tokens: &[u32]) -> (Vec<NodeId>, usize) {
+        let (mut path, mut matched) = (Vec::new(), 0);
+        for page in tokens.chunks(PAGE_TOKENS) {
+            let Some((node, shared)) = self.tree.best_child(&Parent::of(namespace, &path), page) else {
+                break;
+            };
+            path.push(node);
+            matched += shared;
+            if shared < PAGE_TOKENS {
+                break;
+            }
+        }
+        (path, matched)
     }
 
     /// Whether the window pages that a token at `position` needs are all there.

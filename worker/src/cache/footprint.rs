@@ -3,6 +3,8 @@
 use bytesize::ByteSize;
 use reprise_engine::{ModelShape, PAGE_TOKENS, Pool};
 
+use super::Item;
+
 /// About what the tree spends on a page, so that a budget bounds that too.
 const MIN_PAGE_BYTES: usize = 1024;
 /// A state this small is saved at every page, whatever the model.
@@ -24,6 +26,11 @@ impl Footprint {
 
     pub fn bytes(&self, pool: Pool) -> usize {
         self.shape.bytes(pool).max(if pool == Pool::Pages { MIN_PAGE_BYTES } else { 0 })
+    }
+
+    /// What `items` take outside the engine.
+    pub fn transfer_bytes<'a>(&self, items: impl IntoIterator<Item = &'a Item>) -> usize {
+        items.into_iter().map(|item| self.shape.bytes(item.pool)).sum()
     }
 
     pub fn has(&self, pool: Pool) -> bool {

@@ -26,6 +26,13 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// At the end of `path`, which is whole pages.
+    pub(super) fn new(namespace: Namespace, path: Vec<NodeId>, ladder: Ladder) -> Self {
+        let (tokens, (spare_pages, spare_window_pages, planned)) =
+            (path.len() * PAGE_TOKENS, Default::default());
+        Self { namespace, path, tokens, spare_pages, spare_window_pages, state: None, ladder, planned }
+    }
+
     /// How many tokens have been evaluated.
     pub fn tokens(&self) -> usize {
         self.tokens
@@ -42,9 +49,7 @@ impl Cache {
     pub fn acquire(&mut self, found: Found, tokens: &[u32], prompt_tokens: usize) -> Option<Lease> {
         let Found { resumption, namespace, mut path, checkpoint, branches } = found;
         let whole_pages = resumption.position / PAGE_TOKENS;
-        let shared = path[..whole_pages].iter().filter(|&&node| self.tree[node].pins > 0).count();
-        let pages = tokens.len().div_ceil(PAGE_TOKENS) - shared;
-        if !self.can_hold(pages, self.footprint.workspace()) {
+        if !self.can_start(&path[..whole_pages], tokens.len()) {
             return None;
         }
         self.clock += 1;
@@ -59,18 +64,7 @@ impl Cache {
             ladder.share(resumption.matched);
         }
         let part = path.drain(whole_pages..).next();
-        let (spare_pages, spare_window_pages, planned) = Default::default();
-        let tokens_so_far = whole_pages * PAGE_TOKENS;
-        let mut lease = Lease {
-            namespace,
-            path,
-            tokens: tokens_so_far,
-            spare_pages,
-            spare_window_pages,
-            state: None,
-            ladder,
-            planned,
-        };
+        let mut lease = Lease::new(namespace, path, ladder);
 
         checkpoint.inspect(|&id| self.checkpoints.touch(id, self.clock));
         let saved = checkpoint.and_then(|id| self.checkpoints[id].state);
@@ -153,6 +147,12 @@ impl Cache {
     pub fn release(&mut self, mut lease: Lease) {
         lease.ladder.end_reply(lease.tokens);
         self.reappraise(&lease, lease.tokens);
+        let last = self.end_lease(lease);
+        self.endings.extend(last);
+    }
+
+    /// Returns the last page.
+    pub(super) fn end_lease(&mut self, mut lease: Lease) -> Option<NodeId> {
         self.mark(&lease, lease.tokens, lease.state);
         if let Some(last) = lease.path.last_mut().filter(|last| self.tree[**last].open) {
             *last = self.close(*last);
@@ -163,10 +163,21 @@ impl Cache {
         self.held -= self.footprint.workspace() + lease.spare_pages.len() * self.footprint.bytes(Pool::Pages);
         self.memory.free(Pool::Pages, lease.spare_pages);
         self.memory.free(Pool::WindowPages, lease.spare_window_pages);
-        for node in lease.path {
+        self.leave(&lease.path);
+        lease.path.pop()
+    }
+
+    pub(super) fn leave(&mut self, path: &[NodeId]) {
+        for &node in path {
             self.tree[node].last_used = self.clock;
             self.unpin(node);
         }
+    }
+
+    /// Whether other leases leave room for a sequence of `tokens` that starts with these whole pages.
+    pub(super) fn can_start(&self, path: &[NodeId], tokens: usize) -> bool {
+        let shared = path.iter().filter(|&&node| self.tree[node].pins > 0).count();
+        self.can_hold(tokens.div_ceil(PAGE_TOKENS) - shared, self.footprint.workspace())
     }
 
     pub(super) fn add_spare_page(&mut self, lease: &mut Lease) {

@@ -17,6 +17,7 @@ mod lease;
 mod marks;
 mod memory;
 mod pages;
+mod transfer;
 mod tree;
 
 use std::collections::{BTreeSet, HashSet};
@@ -29,6 +30,7 @@ pub use memory::Chore;
 use memory::Memory;
 use reprise_engine::{PAGE_TOKENS, Pool};
 use reprise_proto::CacheEntry;
+pub use transfer::{Item, Parcel, Trail};
 pub use tree::{Namespace, common_prefix};
 use tree::{NodeId, Tree};
 
@@ -40,13 +42,15 @@ pub struct Cache {
     memory: Memory,
     tree: Tree,
     checkpoints: Checkpoints,
-    /// A dense model's leaves that nobody is using, least recently used first.
+    /// Leaves that nobody is using and no checkpoint keeps, least recently used first.
     idle_leaves: BTreeSet<(u64, NodeId)>,
     /// The bytes promised to leases. All others are free or can be freed.
     held: usize,
     /// Counts the sequences that have started.
     clock: u64,
     changes: Changes,
+    /// Where sequences have ended since [`Cache::take_trails`].
+    endings: Vec<NodeId>,
 }
 
 /// What routers have yet to hear of.
@@ -69,6 +73,7 @@ impl Cache {
             held: footprint.headroom(),
             clock: 0,
             changes: Changes::default(),
+            endings: Vec::new(),
         }
     }
 

@@ -53,6 +53,8 @@ pub struct Node {
     pub pins: u32,
     /// Whether a running sequence is appending to it. What is already there never changes.
     pub open: bool,
+    /// Whether the rest of a transfer is to follow it, with the checkpoint that will make it useful.
+    pub awaits_parcel: bool,
     pub last_used: u64,
     /// Bit `n` is set if the position after the page's token `n` is advertised with no checkpoint there.
     pub advertised: u64,
@@ -86,10 +88,13 @@ impl Node {
         self.prefix.entry(self.depth, &self.tokens[..position - self.depth])
     }
 
-    /// The entries for the positions in `mask`, which is read like [`Node::advertised`].
+    /// The positions in `mask`, which is read like [`Node::advertised`].
+    pub fn positions(&self, mask: u64) -> impl Iterator<Item = usize> {
+        (0..self.tokens.len()).filter(move |token| mask >> token & 1 == 1).map(|token| self.depth + token + 1)
+    }
+
     pub fn entries(&self, mask: u64) -> impl Iterator<Item = CacheEntry> {
-        let lengths = (1..=self.tokens.len()).filter(move |length| mask >> (length - 1) & 1 == 1);
-        lengths.map(|length| self.entry(self.depth + length))
+        self.positions(mask).map(|position| self.entry(position))
     }
 }
 
@@ -127,6 +132,7 @@ impl Tree {
             prefix,
             pins: 0,
             open: true,
+            awaits_parcel: false,
             last_used: 0,
             advertised: 0,
             tokens,
@@ -170,7 +176,17 @@ impl Tree {
         before.find(closed).into_iter().chain(after.find(closed))
     }
 
-    #[cfg(test)]
+    pub fn contains(&self, id: NodeId) -> bool {
+        self.nodes.contains_key(id)
+    }
+
+    /// From the root to `id`.
+    pub fn path_to(&self, id: NodeId) -> Vec<NodeId> {
+        let mut path = Vec::from_iter(std::iter::successors(Some(id), |&id| self.nodes[id].parent.node()));
+        path.reverse();
+        path
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
         self.nodes.iter()
     }

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use reprise_engine::Batch;
 use reprise_proto::{Load, Miss};
 
-use crate::cache::{Cache, Changes, Chore, Lease, Namespace, Resumption, common_prefix};
+use crate::cache::{Cache, Chore, Lease, Namespace, Resumption, common_prefix};
 
 /// Evaluating fewer tokens than this twice costs less than the extra step of waiting for them.
 const WORTH_WAITING_FOR: usize = 16;
@@ -81,7 +81,8 @@ impl<T> Slot<T> {
 }
 
 pub struct Scheduler<T> {
-    cache: Cache,
+    /// Others may use it between steps.
+    pub cache: Cache,
     limits: Limits,
     /// Both in order of arrival, but for sequences that overtook one that awaited a prefix.
     waiting: VecDeque<Sequence<T>>,
@@ -158,10 +159,6 @@ impl<T> Scheduler<T> {
     /// Each with the number of its tokens that need no more evaluating.
     pub fn running_mut(&mut self) -> impl Iterator<Item = (&mut Sequence<T>, usize)> {
         self.running.iter_mut().map(|slot| (&mut slot.sequence, slot.lease.tokens()))
-    }
-
-    pub fn take_cache_changes(&mut self) -> Changes {
-        self.cache.take_changes()
     }
 
     /// All but the speed, which takes a clock.

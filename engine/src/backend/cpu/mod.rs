@@ -20,6 +20,7 @@ mod scan;
 mod simd;
 mod span;
 mod states;
+mod storage;
 mod tile;
 
 use attention::Attention;
@@ -37,7 +38,7 @@ use super::extended::{Extended, Focus};
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
 use crate::files::Tensor;
-use crate::{Batch, Engine, Error, Kernels, ModelFiles, PageId, Result, Threads};
+use crate::{Batch, Engine, Error, Kernels, ModelFiles, PageId, Result, Storage, Threads};
 
 /// Raise this with any change to the order or the precision of arithmetic.
 const KERNEL_VERSION: u32 = 1;
@@ -179,6 +180,10 @@ impl<S: Simd> Backend for Cpu<S> {
     fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
         self.pages.copy(from, to);
         Ok(())
+    }
+
+    fn storage(&mut self) -> Option<&mut dyn Storage> {
+        Some(self)
     }
 
     fn embed(&mut self, table: &Matrix, batch: &Batch, out: &mut Rows) -> Result<()> {

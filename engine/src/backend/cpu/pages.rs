@@ -93,6 +93,30 @@ impl Pages {
         discard(&mut self.memory, page.index() * bytes..(page.index() + 1) * bytes)
     }
 
+    pub fn read(&self, page: PageId, tokens: usize, out: &mut [u8]) {
+        out.copy_from_slice(&self.memory[page.index() * out.len()..][..out.len()]);
+        let mut clear = |start: usize, halves: usize| out[2 * start..][..2 * halves].fill(0);
+        let slots =
+            (0..self.layers.len()).flat_map(|layer| (0..self.heads(layer).keys).map(self.slots(layer)));
+        for slot in slots.take_while(|_| tokens < PAGE_TOKENS) {
+            for step in tokens / LANES * slot.size..PAGE_TOKENS / LANES * slot.size {
+                let kept = tokens.saturating_sub(step / slot.size * LANES);
+                clear((slot.keys_at(PageId(0)) + step) * LANES + kept, LANES - kept);
+            }
+            clear(slot.scales_at(PageId(0)) * LANES + 2 * tokens, 2 * (PAGE_TOKENS - tokens));
+            for panel in 0..slot.size.div_ceil(LANES) {
+                clear(
+                    (slot.values_at(PageId(0)) + panel * PAGE_TOKENS + tokens) * LANES,
+                    (PAGE_TOKENS - tokens) * LANES,
+                );
+            }
+        }
+    }
+
+    pub fn write(&mut self, page: PageId, bytes: &[u8]) {
+        self.memory[page.index() * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
+    }
+
     /// The keys of the `strip`th [`STRIP`] tokens of a page, and their scales.
     pub fn keys(&self, slot: HeadSlot, page: PageId, strip: usize) -> (&FloatStrip<i16>, &[[f32; LANES]]) {
         let keys = self.strip(slot.keys_at(page), STRIP_PANELS * slot.size, strip);

@@ -41,6 +41,10 @@ impl States {
         discard(&mut self.memory, state.index() * self.state_bytes..(state.index() + 1) * self.state_bytes)
     }
 
+    pub fn bytes_mut(&mut self, state: PageId) -> &mut [u8] {
+        &mut self.memory[state.index() * self.state_bytes..][..self.state_bytes]
+    }
+
     pub fn layer(&mut self, layer: usize) -> LayerStates<'_> {
         LayerStates {
             sizes: self.layers[layer],

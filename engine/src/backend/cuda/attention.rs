@@ -70,6 +70,17 @@ impl Attention {
         self.pages.copy_within(gpu, from.index() * bytes, to.index() * bytes, bytes)
     }
 
+    pub fn read_page(&self, gpu: &Gpu, page: PageId, tokens: usize, out: &mut [u8]) -> Result<()> {
+        self.pages.read(gpu, page.index() * out.len(), out)?;
+        let token_bytes = padded_size(self.heads) * size_of::<u16>();
+        out.chunks_exact_mut(PAGE_TOKENS * token_bytes).for_each(|head| head[tokens * token_bytes..].fill(0));
+        Ok(())
+    }
+
+    pub fn write_page(&mut self, gpu: &Gpu, page: PageId, bytes: &[u8]) -> Result<()> {
+        self.pages.write(gpu, page.index() * bytes.len(), bytes)
+    }
+
     /// # Safety
     /// `qkv`, `angles` and `tables` must be of one batch, whose pages exist, and `layer` must exist too.
     pub unsafe fn run(

@@ -119,10 +119,11 @@ impl Buffer {
         Ok(gpu.stream.memcpy_htod(bytes, &mut self.memory().slice_mut(offset..offset + bytes.len()))?)
     }
 
-    /// Fills `out` from the start of the buffer, once all earlier work is done.
-    pub fn read<T: Pod>(&self, gpu: &Gpu, out: &mut [T]) -> Result<()> {
+    /// Fills `out` from `offset` on, once all earlier work is done.
+    pub fn read<T: Pod>(&self, gpu: &Gpu, offset: usize, out: &mut [T]) -> Result<()> {
         let out: &mut [u8] = bytemuck::cast_slice_mut(out);
-        gpu.stream.memcpy_dtoh(&self.0.as_ref().expect("it was written").slice(..out.len()), out)?;
+        gpu.stream
+            .memcpy_dtoh(&self.0.as_ref().expect("it was written").slice(offset..offset + out.len()), out)?;
         Ok(gpu.stream.synchronize()?)
     }
 

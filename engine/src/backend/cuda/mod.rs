@@ -27,7 +27,7 @@ use tables::Tables;
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
 use crate::files::Tensor;
-use crate::{Batch, Engine, ModelFiles, PageId, Result, Scored};
+use crate::{Batch, Engine, ModelFiles, PageId, Pool, Result, Scored, Storage};
 
 /// Raise this with any change to the precision of arithmetic or to the layout of a page.
 const KERNEL_VERSION: u32 = 1;
@@ -102,6 +102,17 @@ fn reserved(attention: &mut Option<Attention>) -> &mut Attention {
     attention.as_mut().expect("pages are reserved before they are used")
 }
 
+/// It has only the one pool.
+impl Storage for Cuda {
+    fn read_item(&mut self, _pool: Pool, id: PageId, tokens: usize, out: &mut [u8]) -> Result<()> {
+        reserved(&mut self.attention).read_page(&self.gpu, id, tokens, out)
+    }
+
+    fn write_item(&mut self, _pool: Pool, id: PageId, bytes: &[u8]) -> Result<()> {
+        reserved(&mut self.attention).write_page(&self.gpu, id, bytes)
+    }
+}
+
 impl Backend for Cuda {
     type Matrix = Matrix;
     type Vector = Vector;
@@ -138,6 +149,10 @@ impl Backend for Cuda {
 
     fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
         reserved(&mut self.attention).copy_page(&self.gpu, from, to)
+    }
+
+    fn storage(&mut self) -> Option<&mut dyn Storage> {
+        Some(self)
     }
 
     fn step(&mut self, batch: &Batch, pass: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
@@ -217,7 +232,7 @@ impl Backend for Cuda {
     // A replayed step leaves `rows.count` as the last plain one set it, so these two go by the tables.
     fn read<'a>(&'a mut self, rows: &'a Rows) -> Result<&'a [f32]> {
         self.host_logits.resize(self.tables.outputs * rows.width, 0.0);
-        rows.buffer.read(&self.gpu, &mut self.host_logits)?;
+        rows.buffer.read(&self.gpu, 0, &mut self.host_logits)?;
         Ok(&self.host_logits)
     }
 
@@ -229,7 +244,7 @@ impl Backend for Cuda {
             self.shortlist.launch(&self.gpu, [outputs, 1], [&rows.floats(), &rows.width, &count, &lists])?
         };
         self.host_shortlists.resize(outputs * count, Scored::default());
-        self.shortlists.read(&self.gpu, &mut self.host_shortlists)?;
+        self.shortlists.read(&self.gpu, 0, &mut self.host_shortlists)?;
         for (row, out) in out.iter_mut().enumerate() {
             out.clear();
             out.extend(

@@ -16,6 +16,11 @@ enum Action {
         namespace: u8,
         skip_cache: bool,
     },
+    /// Another replica runs an earlier request, and this one pulls some or all of the result.
+    Pull {
+        earlier: Index,
+        parcels: usize,
+    },
     Cancel(Index),
     Steps(usize),
 }
@@ -32,7 +37,7 @@ fn action() -> impl Strategy<Value = Action> {
             namespace,
             skip_cache,
         });
-    prop_oneof![4 => submit, 1 => any::<Index>().prop_map(Action::Cancel), 3 => (1..40usize).prop_map(Action::Steps)]
+    prop_oneof![4 => submit, 1 => (any::<Index>(), 0..4usize).prop_map(|(earlier, parcels)| Action::Pull { earlier, parcels }), 1 => any::<Index>().prop_map(Action::Cancel), 3 => (1..40usize).prop_map(Action::Steps)]
 }
 
 proptest! {
@@ -46,6 +51,7 @@ proptest! {
         actions in prop::collection::vec(action(), 1..50),
     ) {
         let mut simulation = Simulation::fitting(shape, context, checkpoints);
+        let mut peer = Simulation::roomy(shape);
         let mut cancelled = Vec::new();
         simulation.submit(&[1], 1);
         for action in actions {
@@ -55,6 +61,11 @@ proptest! {
                     let start = earlier.prompt.iter().chain(&earlier.reply).take(kept);
                     let prompt: Vec<_> = start.chain(&added).take(context - max_tokens).copied().collect();
                     simulation.submit_as(namespace, skip_cache, &prompt, max_tokens);
+                }
+                Action::Pull { earlier, parcels } => {
+                    let prompt = earlier.get(&simulation.requests).prompt.clone();
+                    peer.run(&prompt, 1);
+                    simulation.pull(&peer, &prompt, parcels);
                 }
                 Action::Cancel(which) => {
                     let which = which.index(simulation.requests.len());

@@ -118,6 +118,34 @@ impl Simulation {
         self.scheduler.cache.find(&[0].into(), tokens).resumption.position
     }
 
+    /// Pulls the end of `tokens` from `source`, stopping after `most` parcels. True if it all arrived.
+    pub fn pull(&mut self, source: &Self, tokens: &[u32], most: usize) -> bool {
+        let (namespace, footprint) = (&[0].into(), Footprint::new(self.shape, 0));
+        let first_page = self.scheduler.cache.find(namespace, tokens).resumption.matched / PAGE_TOKENS;
+        let mut parcels = footprint.parcels(first_page, tokens.len()).into_iter().enumerate();
+        let arrived = parcels.try_for_each(|(index, parcel)| {
+            let from =
+                source.scheduler.cache.locate(namespace, tokens, &parcel.items).filter(|_| index < most)?;
+            let to = self.scheduler.cache.receive(namespace, tokens, &parcel)?;
+            self.scheduler
+                .cache
+                .take_chores()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|chore| self.do_chore(chore));
+            for ((item, from), to) in parcel.items.iter().zip(from).zip(to) {
+                *self.item(item.pool, to) = source.memory[&(item.pool, from)];
+            }
+            self.audit();
+            // Other requests go on between parcels.
+            self.step();
+            Some(())
+        });
+        self.scheduler.cache.abandon(namespace, tokens);
+        self.audit();
+        arrived.is_some()
+    }
+
     pub fn drain(&mut self) {
         for _ in 0..100_000 {
             if self.scheduler.is_idle() {
@@ -219,7 +247,7 @@ impl Simulation {
             self.memory.keys().all(|&(pool, id)| (id.index() + 1) * self.shape.bytes(pool) <= self.budget)
         );
 
-        let Changes { added, removed } = self.scheduler.take_cache_changes();
+        let Changes { added, removed } = self.scheduler.cache.take_changes();
         added.into_iter().for_each(|entry| *self.heard.entry(entry).or_default() += 1);
         removed.iter().for_each(|entry| *self.heard.get_mut(entry).unwrap() -= 1);
         self.heard.retain(|_, count| *count > 0);

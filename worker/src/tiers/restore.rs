@@ -1,0 +1,193 @@
+//! Bringing a position into memory from disk or from a peer, when that beats evaluating it.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use reprise_engine::PAGE_TOKENS;
+use reprise_proto::{PullRequest, Source};
+use tonic::Status;
+use tracing::debug;
+
+use super::Tiers;
+use super::export::{Bytes, Prefix};
+use crate::cache::{Footprint, Namespace, Parcel, Resumption};
+use crate::replica::{Job, Replica};
+
+/// Modest figures for an SSD and for a 10 Gbit link.
+const DISK_BYTES_PER_SECOND: f64 = 500e6;
+const PEER_BYTES_PER_SECOND: f64 = 500e6;
+/// A transfer this much slower than evaluating is still made: it leaves the cores to other requests.
+const GRACE_SECONDS: f64 = 0.01;
+const MIN_TOKENS_GAINED: usize = 16;
+/// A disk or a peer that is silent for this long is given up on.
+const SILENCE_LIMIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+enum Origin {
+    Disk,
+    Peer(Source),
+}
+
+/// A position that could be had from somewhere.
+#[derive(Clone)]
+struct Offer {
+    origin: Origin,
+    position: usize,
+}
+
+impl Offer {
+    /// The parcels to fetch, if it is worth it. A replica that has not yet measured its speed always fetches.
+    fn parcels(
+        &self,
+        footprint: Footprint,
+        local: Resumption,
+        tokens_per_second: Option<f32>,
+    ) -> Option<(usize, Vec<Parcel>)> {
+        let gained =
+            self.position.checked_sub(local.position).filter(|&gained| gained >= MIN_TOKENS_GAINED)?;
+        let first_page = local.matched / PAGE_TOKENS;
+        let parcels = footprint.parcels(first_page, self.position);
+        let bytes = footprint.transfer_bytes(parcels.iter().flat_map(|parcel| &parcel.items)) as f64;
+        let seconds = match self.origin {
+            Origin::Disk => bytes / DISK_BYTES_PER_SECOND,
+            Origin::Peer(_) => bytes / PEER_BYTES_PER_SECOND,
+        };
+        let is_quicker = |speed: f32| seconds < gained as f64 / f64::from(speed) + GRACE_SECONDS;
+        tokens_per_second.is_none_or(is_quicker).then_some((first_page, parcels))
+    }
+}
+
+impl Tiers {
+    /// Submits `job`, after restoring what is worth restoring of its prompt.
+    pub async fn submit(self, job: Job, source: Option<Source>) -> Result<(), Status> {
+        let reusable = if job.skip_cache { &[] } else { &job.prompt[..job.prompt.len() - 1] };
+        let offers = self.offers(&job.namespace, reusable, source).await;
+        // Asking and submitting in one call spares most requests a second wait for the end of a step.
+        let footprint = self.footprint;
+        let tempting = offers.clone();
+        let held_back = self.mailbox.call(move |replica| {
+            if tempting
+                .iter()
+                .any(|offer| consider(offer, footprint, replica, &job.namespace, &job.prompt).is_some())
+            {
+                return Some(job);
+            }
+            replica.submit(job);
+            None
+        });
+        let Some(job) = held_back.await? else { return Ok(()) };
+        self.restore_best(&job.namespace, &job.prompt, offers, || job.reply.is_cancelled()).await;
+        self.mailbox.post(|replica| replica.submit(job)).await
+    }
+
+    /// Pulls the end of `tokens` from a worker that is about to leave.
+    pub async fn adopt(self, namespace: Namespace, tokens: Vec<u32>, source: Source) {
+        let offer = Offer { origin: Origin::Peer(source), position: tokens.len() };
+        self.restore_best(&namespace, &tokens, vec![offer], || false).await;
+    }
+
+    /// Deepest first, and the disk before a peer that is no deeper.
+    async fn offers(&self, namespace: &Namespace, tokens: &[u32], source: Option<Source>) -> Vec<Offer> {
+        let mut offers = Vec::new();
+        if self.disk.is_some() {
+            let (namespace, tokens) = (namespace.clone(), tokens.to_vec());
+            let position = self.on_disk(move |disk| disk.deepest(&namespace, &tokens)).await;
+            offers.extend(position.map(|position| Offer { origin: Origin::Disk, position }));
+        }
+        offers.extend(
+            source.map(|source| Offer { position: source.position as usize, origin: Origin::Peer(source) }),
+        );
+        offers.retain(|offer| (1..=tokens.len()).contains(&offer.position));
+        offers.sort_by_key(|offer| std::cmp::Reverse(offer.position));
+        offers
+    }
+
+    async fn restore_best(
+        &self,
+        namespace: &Namespace,
+        tokens: &[u32],
+        offers: Vec<Offer>,
+        is_cancelled: impl Fn() -> bool,
+    ) {
+        let _turn = self.restores.acquire().await;
+        for offer in offers {
+            let prefix = Prefix { namespace: namespace.clone(), tokens: tokens[..offer.position].into() };
+            match self.restore(&prefix, &offer, &is_cancelled).await {
+                Ok(()) => debug!(origin = ?offer.origin, position = offer.position, "restored"),
+                Err(status) => {
+                    debug!(origin = ?offer.origin, cause = status.message(), "cannot restore");
+                    let _ = self
+                        .mailbox
+                        .call(move |replica| replica.cache().abandon(&prefix.namespace, &prefix.tokens))
+                        .await;
+                }
+            }
+        }
+    }
+
+    async fn restore(
+        &self,
+        prefix: &Prefix,
+        offer: &Offer,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<(), Status> {
+        let (footprint, probe, asked) = (self.footprint, prefix.clone(), offer.clone());
+        let wanted = self
+            .mailbox
+            .call(move |replica| consider(&asked, footprint, replica, &probe.namespace, &probe.tokens));
+        let Some((first_page, parcels)) = wanted.await? else { return Ok(()) };
+        let mut stream = match &offer.origin {
+            Origin::Disk => self.read_disk(prefix, &parcels),
+            Origin::Peer(source) => in_time(self.pull(source, prefix, first_page)).await??,
+        };
+        let mut bytes = Vec::new();
+        for parcel in parcels {
+            let length = footprint.transfer_bytes(&parcel.items);
+            while bytes.len() < length {
+                let more = in_time(stream.try_next())
+                    .await??
+                    .ok_or_else(|| Status::data_loss("the transfer was cut short"))?;
+                if bytes.is_empty() { bytes = more } else { bytes.extend(more) }
+            }
+            if is_cancelled() {
+                return Err(Status::cancelled("the request was cancelled"));
+            }
+            let (prefix, rest) = (prefix.clone(), bytes.split_off(length));
+            let own = std::mem::replace(&mut bytes, rest);
+            self.mailbox
+                .call(move |replica| replica.write(&prefix.namespace, &prefix.tokens, &parcel, &own))
+                .await??;
+        }
+        Ok(())
+    }
+
+    async fn pull(&self, source: &Source, prefix: &Prefix, first_page: usize) -> Result<Bytes, Status> {
+        let request = PullRequest {
+            model_id: self.model_id.clone(),
+            numerics_id: self.numerics_id.clone(),
+            replica: source.replica,
+            namespace: prefix.namespace.to_vec(),
+            tokens: prefix.tokens.to_vec(),
+            first_page: first_page as u32,
+        };
+        let chunks = (self.dialer)(&source.address)?.pull(request).await?.into_inner();
+        Ok(chunks.map_ok(|chunk| chunk.data).boxed())
+    }
+}
+
+fn consider(
+    offer: &Offer,
+    footprint: Footprint,
+    replica: &mut Replica,
+    namespace: &Namespace,
+    tokens: &[u32],
+) -> Option<(usize, Vec<Parcel>)> {
+    let local = replica.cache().find(namespace, &tokens[..offer.position]).resumption;
+    offer.parcels(footprint, local, replica.prefill_tokens_per_second)
+}
+
+async fn in_time<T>(future: impl Future<Output = T>) -> Result<T, Status> {
+    tokio::time::timeout(SILENCE_LIMIT, future)
+        .await
+        .map_err(|_| Status::deadline_exceeded("the source has gone silent"))
+}
