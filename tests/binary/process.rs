@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 pub const LLAMA: &str = "tests/fixtures/llama";
 pub const QUANTIZED: &str = "tests/fixtures/llama-quantized/q4_k_m.gguf";
 /// One model for each kind of cached state.
-pub const FAMILIES: [&str; 4] = [LLAMA, "tests/fixtures/gpt-oss", "tests/fixtures/nemotron-h", "tests/fixtures/jamba"];
+pub const FAMILIES: [&str; 4] =
+    [LLAMA, "tests/fixtures/gpt-oss", "tests/fixtures/nemotron-h", "tests/fixtures/jamba"];
 /// Only so that a hang fails rather than lasts.
 const PATIENCE: Duration = Duration::from_secs(300);
 

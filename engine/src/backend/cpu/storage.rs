@@ -23,4 +23,3 @@ impl<S: Simd> Storage for Cpu<S> {
         Ok(())
     }
 }
-
