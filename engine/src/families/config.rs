@@ -40,7 +40,7 @@ impl Config {
             keys: keys.map_or(queries, |keys| keys as usize),
             size: size.unwrap_or(width / queries),
         };
-        if !heads.queries.is_multiple_of(heads.keys) || !heads.size.is_multiple_of(2) {
+        if !heads.queries.is_multiple_of(heads.keys) || heads.size == 0 || !heads.size.is_multiple_of(2) {
             return Err(loader.files.malformed(format!("its attention cannot have {heads:?}")));
         }
         Ok(Self {

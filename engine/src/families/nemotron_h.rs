@@ -71,9 +71,9 @@ fn mamba<B: Backend>(
     norm: Norm<B>,
 ) -> Result<Mixer<B>> {
     for key in ["time_step_limit", "mamba_dt_limit"] {
-        // The upper limit is not a number if it is infinite.
+        // JSON has no infinity: the upper limit may be a huge number, or something other than a number.
         if let Some((low, high)) = loader.files.optional::<(f32, Value)>(key)?
-            && (low > 0.0 || high.is_number())
+            && (low > 0.0 || high.as_f64().is_some_and(|high| high < f32::MAX.into()))
         {
             return Err(Error::unsupported(format!("{key} [{low}, {high}]"), "[0, Infinity]"));
         }

@@ -26,8 +26,8 @@ fn copy_of(folder: &str) -> TempDir {
     copy
 }
 
-fn with_config(key: &str, value: Value) -> TempDir {
-    let copy = copy_of("llama");
+fn with_config(folder: &str, key: &str, value: Value) -> TempDir {
+    let copy = copy_of(folder);
     let path = copy.path().join("config.json");
     let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     config[key] = value;
@@ -95,21 +95,53 @@ fn a_configuration_that_we_cannot_follow_is_refused_rather_than_approximated() {
         ("num_hidden_layers", json!(2), "has no place in a llama model"),
         ("num_hidden_layers", json!(1_000_000_000), "is missing"),
     ] {
-        assert_refused(with_config(key, value).path(), cause);
+        assert_refused(with_config("llama", key, value).path(), cause);
     }
+}
+
+#[test]
+fn settings_of_windows_experts_and_mamba_that_we_cannot_follow_are_refused() {
+    for (folder, key, value, cause) in [
+        ("gpt-oss", "sliding_window", json!(0), "sliding_window"),
+        ("gpt-oss", "layer_types", json!(["chunked_attention"]), "layer type \"chunked_attention\""),
+        ("gpt-oss", "num_experts_per_tok", json!(6), "cannot use 6 of 5 experts"),
+        ("gpt-oss-published", "intermediate_size", json!(64), "but the configuration needs"),
+        ("nemotron-h", "time_step_limit", json!([0.001, 100.0]), "time_step_limit [0.001, 100.0]"),
+        ("nemotron-h", "n_groups", json!(3), "8 heads and 3 groups"),
+        ("nemotron-h", "mlp_hidden_act", json!("gelu"), "activation \"gelu\""),
+        ("nemotron-h", "layers_block_type", json!(["mamba"]), "has no place in a nemotron_h model"),
+        ("nemotron-h-moe", "n_group", json!(7), "experts in 7 groups"),
+        ("jamba", "num_hidden_layers", json!(5), "is missing"),
+    ] {
+        assert_refused(with_config(folder, key, value).path(), cause);
+    }
+}
+
+#[test]
+fn mxfp4_codes_without_their_scales_are_refused() {
+    let copy = copy_of("gpt-oss-published");
+    let path = copy.path().join("model.safetensors");
+    let mut bytes = fs::read(&path).unwrap();
+    let name = bytes.windows(7).position(|window| window == b"_scales").unwrap();
+    bytes[name + 1] = b'x';
+    fs::write(path, bytes).unwrap();
+    assert_refused(copy.path(), "type U8 of tensor");
 }
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 300,
+        cases: 600,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
 
     #[test]
-    fn a_damaged_header_loads_or_is_refused_but_never_panics(damage in prop::collection::vec((0..12_000usize, any::<u8>()), 1..4)) {
-        let mut bytes = fs::read(fixture(GGUF)).unwrap();
+    fn a_damaged_header_loads_or_is_refused_but_never_panics(
+        model in prop::sample::select(&[GGUF, "gpt-oss-gguf/mxfp4.gguf", "nemotron-h-moe-gguf/f16.gguf", "jamba-gguf/f16.gguf"][..]),
+        damage in prop::collection::vec((0..12_000usize, any::<u8>()), 1..4),
+    ) {
+        let mut bytes = fs::read(fixture(model)).unwrap();
         for (at, byte) in damage {
             bytes[at] = byte;
         }

@@ -5,6 +5,7 @@ mod exactness;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod parity;
+mod shapes;
 
 use std::path::{Path, PathBuf};
 

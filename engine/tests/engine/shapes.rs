@@ -1,0 +1,23 @@
+//! What the cache is told about a model, against sizes worked out from the fixtures' configurations.
+
+use reprise_engine::{Device, PAGE_TOKENS};
+
+use crate::load;
+
+#[test]
+fn window_layers_have_their_own_pages_and_only_the_experts_used_count_as_work() {
+    let shape = load("gpt-oss", Device::Reference, 1).shape();
+    let two_layers = 2 * PAGE_TOKENS * (2 * 2 * 24) * size_of::<f32>();
+    assert_eq!((shape.page_bytes, shape.window_page_bytes), (two_layers, two_layers));
+    assert_eq!((shape.window, shape.state_bytes), (100, 0));
+    let (attention, router, expert) = (64 * (6 + 2 + 2 + 6) * 24, 64 * 5, 3 * 64 * 32);
+    assert_eq!(shape.multiply_adds_per_token, 4 * (attention + router + 3 * expert));
+}
+
+#[test]
+fn a_state_holds_each_mamba_layer_with_its_convolution() {
+    let shape = load("nemotron-h-moe", "cpu".parse().unwrap(), 1).shape();
+    let (heads, tail) = (4 * 80 * 10, 2 * (4 * 80 + 2 * 4 * 10));
+    assert_eq!(shape.state_bytes, 2 * (heads + tail) * size_of::<f32>());
+    assert_eq!((shape.window, shape.window_page_bytes), (0, 0));
+}
