@@ -64,7 +64,7 @@ async fn serve(model: ModelFlags, count: usize, http: HttpFlags, shutdown: &Shut
 
 async fn router(etcd: EtcdFlags, http: HttpFlags, shutdown: &Shutdown) -> Result<()> {
     let listener = listen_http(&http).await?;
-    let store = Arc::new(EtcdStore::connect(&etcd.urls).await?);
+    let store = Arc::new(EtcdStore::connect(etcd.config()?).await?);
     info!("listening on http://{}", listener.local_addr()?);
     let dialer: reprise_router::Dialer = Arc::new(|record| Ok(reprise_proto::connect(&record.address)?));
     Ok(reprise_router::serve(listener, store, dialer, router_config(&http), shutdown.clone().requested())
@@ -78,7 +78,7 @@ async fn worker(etcd: EtcdFlags, model: ModelFlags, grpc: GrpcFlags, shutdown: &
     let address = grpc.advertise.map_or_else(|| reachable_address(&local), Ok);
     let address =
         address.map_err(|reason| anyhow!("--listen {} needs --advertise: {reason}", grpc.listen))?;
-    let store = Arc::new(EtcdStore::connect(&etcd.urls).await?);
+    let store = Arc::new(EtcdStore::connect(etcd.config()?).await?);
     let peers: Dialer =
         Arc::new(|address| reprise_proto::connect(address).map_err(|error| Status::from_error(error.into())));
     let Some((mut workers, mut failures)) = start_workers(model, 1, peers, shutdown).await? else {

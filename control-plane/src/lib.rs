@@ -12,4 +12,6 @@ pub use advertisement::{CacheIndex, Depths, HashedPrompt, OutOfSync, Publisher, 
 pub use membership::Membership;
 pub use record::{ReplicaRecord, WorkerRecord};
 pub use registration::Registration;
-pub use store::{Change, Changes, EmbeddedStore, Error, EtcdStore, Lease, Listing, Store};
+pub use store::{
+    Change, Changes, EmbeddedStore, Error, EtcdConfig, EtcdStore, Lease, Listing, Password, Store, Tls,
+};

@@ -6,7 +6,7 @@ mod etcd;
 use std::time::Duration;
 
 use futures::StreamExt;
-use reprise_control_plane::{Change, Changes, EmbeddedStore, Error, EtcdStore, Listing, Store};
+use reprise_control_plane::{Change, Changes, EmbeddedStore, Error, EtcdConfig, EtcdStore, Listing, Store};
 
 const LONG: Duration = Duration::from_secs(600);
 
@@ -23,7 +23,7 @@ macro_rules! over_both_stores {
             #[tokio::test]
             async fn etcd() {
                 let Some(etcd) = etcd::Etcd::start() else { return };
-                $behaviour(&EtcdStore::connect(&[etcd.url()]).await.unwrap()).await;
+                $behaviour(&EtcdStore::connect(EtcdConfig::plain([etcd.url()])).await.unwrap()).await;
             }
         }
     )*};
@@ -86,6 +86,6 @@ async fn an_unreachable_etcd_is_one_line_with_its_address() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = format!("http://{}", socket.local_addr().unwrap());
-    let error = EtcdStore::connect(std::slice::from_ref(&url)).await.err().unwrap().to_string();
-    assert!(error.starts_with(&format!("cannot reach etcd at {url}: Connection refused")), "{error}");
+    let error = EtcdStore::connect(EtcdConfig::plain([url.clone()])).await.err().unwrap().to_string();
+    assert!(error.starts_with(&format!("cannot use etcd at {url}: Connection refused")), "{error}");
 }

@@ -1,6 +1,7 @@
 //! The command line. Each flag also has a `REPRISE_*` variable.
 
 mod defaults;
+mod etcd;
 pub mod llama_server;
 
 use std::net::SocketAddr;
@@ -13,6 +14,7 @@ use clap::{Args, Parser};
 use reprise_worker::Devices;
 
 use defaults::DefaultFlags;
+pub use etcd::EtcdFlags;
 
 const DEFAULT_PORT: u16 = 8080;
 const DEFAULT_SLOTS: usize = 16;
@@ -62,13 +64,6 @@ impl Command {
             Self::Router { .. } => None,
         }
     }
-}
-
-#[derive(Args)]
-pub struct EtcdFlags {
-    /// etcd's client URL; separate several with commas
-    #[arg(long = "etcd", env = "REPRISE_ETCD", value_name = "URL", required = true, value_delimiter = ',')]
-    pub urls: Vec<String>,
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ mod bad_input;
 mod cluster;
 #[path = "../../control-plane/tests/support/etcd.rs"]
 mod etcd;
+mod etcd_access;
 mod exactness;
 mod lifecycle;
 mod process;

@@ -10,12 +10,13 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub use embedded::EmbeddedStore;
-pub use etcd::EtcdStore;
+pub use etcd::{EtcdConfig, EtcdStore, Password, Tls};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot reach etcd at {endpoints}: {cause}")]
-    Unreachable { endpoints: String, cause: String },
+    /// With what went wrong at each member.
+    #[error("cannot use etcd {0}")]
+    Unreachable(String),
     #[error("etcd: {0}")]
     Etcd(String),
     #[error("the lease has expired or was revoked")]

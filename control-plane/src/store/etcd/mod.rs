@@ -1,0 +1,96 @@
+//! The store over etcd.
+
+mod config;
+mod members;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use etcd_client::{Client, EventType, GetOptions, KeyValue, PutOptions, WatchOptions, WatchResponse};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Change, Changes, Error, Lease, Listing, Store};
+pub use config::{EtcdConfig, Password, Tls};
+use members::{Members, cause};
+
+pub struct EtcdStore {
+    members: Members,
+}
+
+impl EtcdStore {
+    /// Fails unless some member answers a read.
+    pub async fn connect(config: EtcdConfig) -> Result<Self, Error> {
+        if config.endpoints.iter().any(|endpoint| endpoint.contains('@')) {
+            return Err(Error::Etcd("a URL may not hold a user or a password, since URLs are logged".into()));
+        }
+        let members = Members::new(config);
+        members.call(|mut client| async move { client.get("reprise/", None).await }).await?;
+        Ok(Self { members })
+    }
+}
+
+#[async_trait]
+impl Store for EtcdStore {
+    async fn put(&self, key: &str, value: Vec<u8>, lease: Option<Lease>) -> Result<(), Error> {
+        let (value, options) = (&value[..], || lease.map(|lease| PutOptions::new().with_lease(lease.0)));
+        self.members.call(|mut client| async move { client.put(key, value, options()).await }).await?;
+        Ok(())
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Listing, Error> {
+        Ok(self.members.call(|client| list_with_revision(client, prefix)).await?.0)
+    }
+
+    async fn watch(&self, prefix: &str) -> Result<(Listing, Changes), Error> {
+        let watch = self.members.call(|mut client| async move {
+            let (listing, revision) = list_with_revision(client.clone(), prefix).await?;
+            let options = WatchOptions::new().with_prefix().with_start_revision(revision + 1);
+            Ok((listing, client.watch(prefix, Some(options)).await?))
+        });
+        let (listing, responses) = watch.await?;
+        let batches =
+            responses.map(|response| changes(&response.map_err(|error| Error::Etcd(cause(&error)))?));
+        Ok((listing, batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed()))
+    }
+
+    async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
+        let seconds = ttl.as_secs() as i64;
+        let granted = self.members.call(|mut client| async move { client.lease_grant(seconds, None).await });
+        Ok(Lease(granted.await?.id()))
+    }
+
+    async fn keep_alive(&self, lease: Lease) -> Result<(), Error> {
+        // Opening the stream renews the lease once.
+        self.members.call(|mut client| async move { client.lease_keep_alive(lease.0).await }).await?;
+        Ok(())
+    }
+
+    async fn revoke(&self, lease: Lease) -> Result<(), Error> {
+        match self.members.call(|mut client| async move { client.lease_revoke(lease.0).await }).await {
+            Ok(_) | Err(Error::LeaseLost) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+async fn list_with_revision(mut client: Client, prefix: &str) -> Result<(Listing, i64), etcd_client::Error> {
+    let response = client.get(prefix, Some(GetOptions::new().with_prefix())).await?;
+    let listing = response.kvs().iter().map(|pair| (key(pair), pair.value().to_vec())).collect();
+    Ok((listing, response.header().map_or(0, |header| header.revision())))
+}
+
+fn changes(response: &WatchResponse) -> Result<Vec<Change>, Error> {
+    if response.canceled() {
+        return Err(Error::WatchBroken);
+    }
+    let changes = response.events().iter().filter_map(|event| {
+        let pair = event.kv()?;
+        let value = (event.event_type() == EventType::Put).then(|| pair.value().to_vec());
+        Some(Change { key: key(pair), value })
+    });
+    Ok(changes.collect())
+}
+
+fn key(pair: &KeyValue) -> String {
+    String::from_utf8_lossy(pair.key()).into_owned()
+}
