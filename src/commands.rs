@@ -122,6 +122,7 @@ async fn start_workers(
     let config = Config {
         replicas: flags.replicas,
         threads: flags.threads,
+        owns_cpus: flags.cpu_range.is_some(),
         slots: flags.parallel,
         context_size: (flags.ctx_size > 0).then_some(flags.ctx_size as usize),
         cache_bytes: flags.cache_ram.map(|size| size.as_u64()),

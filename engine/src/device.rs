@@ -19,6 +19,17 @@ pub enum Device {
     Reference,
 }
 
+impl Device {
+    /// Where a GPU is, as Linux names PCI devices.
+    pub fn pci_address(self) -> Option<String> {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda(index) => cuda::pci_address(index),
+            _ => None,
+        }
+    }
+}
+
 /// The instruction set of the CPU kernels. All give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernels {

@@ -110,13 +110,15 @@ pub struct ModelFlags {
     /// Requests that each replica runs at once
     #[arg(long, env = "REPRISE_PARALLEL", value_name = "SLOTS", default_value_t = DEFAULT_SLOTS, value_parser = slots)]
     pub parallel: usize,
-    /// Copies of the model in each worker, each with its own threads and cache
-    #[arg(long, env = "REPRISE_REPLICAS", default_value_t = 1, value_parser = count())]
-    pub replicas: usize,
+    /// Copies of the model in each worker, each with its own threads and cache; auto is one for each NUMA
+    /// node or GPU
+    #[arg(long, env = "REPRISE_REPLICAS", default_value = "auto", value_parser = count_or_auto)]
+    pub replicas: Auto<usize>,
     /// Threads for each replica; auto is its share of the cores
     #[arg(short, long, env = "REPRISE_THREADS", default_value = "auto", value_parser = count_or_auto)]
     pub threads: Auto<usize>,
-    /// The CPUs that the process may use, such as 0-7 [default: all that it is allowed]
+    /// CPUs set aside for this process, such as 0-7; threads are pinned to them [default: all that it
+    /// is allowed, unpinned]
     #[arg(long, env = "REPRISE_CPU_RANGE", value_name = "FIRST-LAST", value_parser = cpu_range)]
     pub cpu_range: Option<RangeInclusive<usize>>,
     /// auto (every GPU, or else the CPU), cpu, cuda:N[,N] (a replica on each), cpu:avx512, cpu:avx2,

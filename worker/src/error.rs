@@ -14,8 +14,10 @@ pub enum Error {
     )]
     CacheTooSmall { context: usize, needed: ByteSize, budget: ByteSize },
 
-    #[error("{needed} of memory is needed for {what}, but only {available} is available")]
-    OutOfMemory { what: &'static str, needed: ByteSize, available: ByteSize },
+    #[error(
+        "{needed} of memory is needed for {what} of {replicas} replica(s) and room to work, but only {available} is available"
+    )]
+    OutOfMemory { what: &'static str, replicas: u64, needed: ByteSize, available: ByteSize },
 
     #[error(
         "each replica needs a GPU of its own, so {gpus} cannot serve {workers} worker(s) of {replicas} replica(s)"

@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use reprise_engine::{Device, Devices, Pool, Threads};
+use reprise_engine::{Device, Devices, Pool};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tracing::{info, warn};
 
 use crate::advertiser::Advertiser;
-use crate::budget::{Budget, available_memory};
+use crate::budget::Budget;
 use crate::cache::{Cache, Footprint};
 use crate::handle::{ReplicaHandle, ReplicaInfo};
 use crate::mailbox::Mailbox;
-use crate::placement::place;
+use crate::placement::{Placement, Request, place};
 use crate::replica::Replica;
 use crate::scheduler::{Limits, Scheduler};
 use crate::service::Worker;
@@ -28,10 +28,12 @@ const GPU_PREFILL_FACTOR: usize = 4;
 
 #[derive(Clone)]
 pub struct Config {
-    /// In each worker. On GPUs, one stands for as many as there are.
-    pub replicas: usize,
+    /// In each worker. By default, one for each NUMA node or GPU.
+    pub replicas: Option<usize>,
     /// For each replica.
     pub threads: Option<usize>,
+    /// Whether the process's CPUs were set aside for it, so that threads may be pinned to them.
+    pub owns_cpus: bool,
     pub slots: usize,
     pub context_size: Option<usize>,
     /// For each worker.
@@ -64,26 +66,25 @@ pub async fn launch(
     config: Config,
     workers: usize,
 ) -> Result<(Vec<Worker>, Failures), Error> {
-    let placements = place(&devices.resolve(), workers, config.replicas, config.threads)?;
-    let (replicas, weights) = (placements.len(), model.files.weight_bytes());
+    let Config { replicas, threads, owns_cpus, cache_bytes, .. } = config;
+    let weight_bytes = model.files.weight_bytes();
+    let request = Request { workers, replicas, threads, owns_cpus, weight_bytes, cache_bytes };
+    let (topology, placements) = place(&devices.resolve(), &request)?;
+    let replicas = placements.len();
     let share = |bytes: u64| bytes / (replicas / workers) as u64;
     let cache_bytes = config.cache_bytes.map(share);
     let disk = config.disk.map(|disk| DiskConfig { bytes: share(disk.bytes), ..disk });
     let config = Config { cache_bytes, disk, ..config };
-    let host_budget = match placements[0] {
-        (Device::Cuda(_), _) => None,
-        _ => Some(Budget::divide(available_memory(), replicas as u64, weights, cache_bytes)?),
-    };
     let style =
         ProgressStyle::with_template("loading {wide_bar} {bytes}/{total_bytes}").expect("a valid template");
-    let progress = ProgressBar::new(weights * replicas as u64).with_style(style);
+    let progress = ProgressBar::new(weight_bytes * replicas as u64).with_style(style);
     let (failures, first_failure) = mpsc::channel(1);
 
     let workers = placements.chunks(replicas / workers).map(|placements| {
         let advertiser = Arc::new(Advertiser::new(placements.len()));
-        let replicas = placements.iter().cloned().enumerate().map(|(index, (device, threads))| {
+        let replicas = placements.iter().cloned().enumerate().map(|(index, placement)| {
             let (model, advertiser, progress) = (model.clone(), advertiser.clone(), progress.clone());
-            Plan { model, config: config.clone(), index, device, threads, host_budget, advertiser, progress }
+            Plan { model, config: config.clone(), index, placement, advertiser, progress }
                 .start(failures.clone())
         });
         let replicas = futures::future::try_join_all(replicas);
@@ -91,7 +92,9 @@ pub async fn launch(
     });
     let workers = futures::future::try_join_all(workers).await;
     progress.finish_and_clear();
-    Ok((workers?, Failures(first_failure)))
+    let workers = workers?;
+    info!("placed {replicas} replica(s), given {topology}");
+    Ok((workers, Failures(first_failure)))
 }
 
 struct Plan {
@@ -99,10 +102,7 @@ struct Plan {
     /// With this replica's share of each size.
     config: Config,
     index: usize,
-    device: Device,
-    threads: Threads,
-    /// A GPU's budget is known only once the weights are on it.
-    host_budget: Option<Budget>,
+    placement: Placement,
     advertiser: Arc<Advertiser>,
     progress: ProgressBar,
 }
@@ -148,10 +148,13 @@ impl Plan {
     }
 
     fn load(self, mailbox: Mailbox) -> Result<(Replica, ReplicaInfo, Tiers), Error> {
-        let Self { ref model, ref config, index, device, ref threads, host_budget, ref progress, .. } = self;
+        let Self { ref model, ref config, index, ref placement, ref progress, .. } = self;
+        let &Placement { device, ref threads, budget, .. } = placement;
+        #[cfg(target_os = "linux")]
+        placement.enter();
         let mut engine = reprise_engine::load(&model.files, device, threads, &|bytes| progress.inc(bytes))?;
         let shape = engine.shape();
-        let (budget, prefill_factor) = match host_budget {
+        let (budget, prefill_factor) = match budget {
             Some(budget) => (budget, 1),
             None => (Budget::on_gpu(engine.spare_device_memory()?, config.cache_bytes), GPU_PREFILL_FACTOR),
         };
@@ -173,7 +176,7 @@ impl Plan {
         };
         progress.suspend(|| {
             let (slots, context) = (info.slots, info.context_size);
-            info!("replica {index} on {device}, {threads}: {slots} slots, a context of {context} tokens");
+            info!("replica {index} on {placement}: {slots} slots, a context of {context} tokens");
             info!("replica {index} has {}", footprint.describe(capacity.bytes));
             tiers.disk.iter().for_each(|disk| info!("replica {index} has {}", disk.describe()));
             if info.context_size > shape.trained_context {

@@ -3,8 +3,6 @@
 //! [`launch`] gives each replica a thread that owns an engine, a scheduler and a cache. A [`Worker`]
 //! is the service in front of some replicas.
 
-#![forbid(unsafe_code)]
-
 mod advertiser;
 mod budget;
 mod cache;

@@ -32,6 +32,14 @@ pub fn count() -> std::result::Result<usize, String> {
     CudaContext::device_count().map(|count| count as usize).map_err(|error| Error::from(error).to_string())
 }
 
+pub fn pci_address(index: usize) -> Option<String> {
+    let context = CudaContext::new((index < count().ok()?).then_some(index)?).ok()?;
+    let domain = context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID).ok()?;
+    let bus = context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID).ok()?;
+    let device = context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID).ok()?;
+    Some(format!("{domain:04x}:{bus:02x}:{device:02x}.0"))
+}
+
 pub struct Gpu {
     pub stream: Arc<CudaStream>,
     /// The compute capability, such as 90.

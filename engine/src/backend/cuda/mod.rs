@@ -15,7 +15,7 @@ mod tables;
 mod tasks;
 
 use attention::Attention;
-pub use gpu::count;
+pub use gpu::{count, pci_address};
 use gpu::{Buffer, Gpu, Kernel};
 use graphs::Graphs;
 use layout::Operand;
