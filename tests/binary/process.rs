@@ -94,7 +94,10 @@ pub struct Server {
 impl Server {
     /// Starts `serve` or `router` on a free port, and does not wait for workers.
     pub fn listen(arguments: &str) -> Result<Self, String> {
-        let process = Process::start(&format!("{arguments} --port 0"));
+        Self::of(Process::start(&format!("{arguments} --port 0")))
+    }
+
+    fn of(process: Process) -> Result<Self, String> {
         let url = process.await_log("listening on ")?;
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         Ok(Self {
@@ -104,7 +107,12 @@ impl Server {
     }
 
     pub fn serve(arguments: &str) -> Self {
-        let server = Self::listen(&format!("serve {arguments}")).unwrap();
+        Self::spawn(&mut command(&format!("serve {arguments} --port 0")))
+    }
+
+    /// Waits until it can serve.
+    pub fn spawn(command: &mut Command) -> Self {
+        let server = Self::of(Process::spawn(command)).unwrap();
         server.client.await_health(200);
         server
     }
@@ -119,8 +127,12 @@ pub type Response = ureq::http::Response<ureq::Body>;
 
 impl Client {
     pub fn await_health(&self, status: u16) {
-        let health = || self.agent.get(format!("{}/health", self.url)).call().unwrap().status();
-        eventually(&format!("health is {status}"), || health() == status);
+        eventually(&format!("health is {status}"), || self.get("/health").0 == status);
+    }
+
+    pub fn get(&self, path: &str) -> (u16, Value) {
+        let mut response = self.agent.get(format!("{}{path}", self.url)).call().unwrap();
+        (response.status().as_u16(), response.body_mut().read_json().unwrap())
     }
 
     pub fn send(&self, path: &str, body: &str) -> Response {

@@ -4,3 +4,4 @@ mod gguf;
 mod stream;
 mod support;
 mod templates;
+mod whole_text;

@@ -3,16 +3,7 @@ use proptest::prelude::*;
 use reprise_text::TextStream;
 
 use crate::support::seeded;
-
-/// Searches the whole text at once.
-fn cut_at_stop<'a>(text: &'a str, stops: &'a [String]) -> (&'a str, Option<&'a str>) {
-    let found =
-        stops.iter().filter(|stop| !stop.is_empty()).filter_map(|stop| Some((text.find(stop)?, stop)));
-    match found.min_by_key(|(start, stop)| (start + stop.len(), *start)) {
-        Some((start, stop)) => (&text[..start], Some(stop)),
-        None => (text, None),
-    }
-}
+use crate::whole_text::cut_at_stop;
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 4000, ..seeded() })]
