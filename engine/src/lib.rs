@@ -19,4 +19,4 @@ pub use device::{Device, Devices, Kernels, Threads, load};
 pub use engine::{Engine, ModelShape, Storage};
 pub use error::{Error, Result};
 pub use files::{FileFormat, ModelFiles};
-pub use top::{Scored, select_top, select_top_among};
+pub use top::{Scored, select_top};

@@ -30,20 +30,13 @@ impl Scored {
 
 /// The `count` highest possible logits in order, in one pass and without a full sort.
 pub fn select_top(logits: &[f32], count: usize, top: &mut Vec<Scored>) {
-    select_top_among(logits, |_| true, count, top);
-}
-
-/// The same among the tokens that `admits`, which is asked only about those high enough to matter.
-pub fn select_top_among(logits: &[f32], admits: impl Fn(u32) -> bool, count: usize, top: &mut Vec<Scored>) {
     const RUN: usize = 32;
     top.clear();
     let mut threshold = if count == 0 { f32::INFINITY } else { f32::NEG_INFINITY };
     for (index, run) in logits.chunks(RUN).enumerate() {
         // Without an early exit, so that it vectorises.
         if run.iter().fold(false, |any, &logit| any | (logit > threshold)) {
-            top.extend(
-                Scored::each(run, index * RUN).filter(|token| token.logit > threshold && admits(token.id)),
-            );
+            top.extend(Scored::each(run, index * RUN).filter(|token| token.logit > threshold));
             if top.len() / 2 >= count {
                 threshold = top.select_nth_unstable_by(count - 1, Scored::order).1.logit;
                 top.truncate(count);

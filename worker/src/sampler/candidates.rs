@@ -3,15 +3,18 @@
 //! Biases and penalties touch a few tokens, and top-k usually comes next. So the model's logits are
 //! not copied until a stage needs them all with the changes made.
 
-use reprise_engine::{Scored, select_top, select_top_among};
+use reprise_engine::Scored;
 
-use super::Logits;
-use super::token_map::TokenMap;
+use super::{Logits, select};
+
+/// Past this many, copying the logits is quicker than keeping their changes in order.
+const MAX_CHANGES: usize = 512;
 
 #[derive(Default)]
 pub struct Buffers {
     form: Form,
-    changes: TokenMap<f32>,
+    /// In the order of their ids, and empty unless the form is borrowed.
+    changes: Vec<Scored>,
     ids: Vec<u32>,
     logits: Vec<f32>,
 }
@@ -58,7 +61,7 @@ impl<'a> Candidates<'a> {
 
     /// By place. A token that cannot be chosen has negative infinity.
     pub fn logits(&mut self) -> &[f32] {
-        let is_untouched = self.own.form == Form::Borrowed && self.own.changes.entries().is_empty();
+        let is_untouched = self.own.form == Form::Borrowed && self.own.changes.is_empty();
         if is_untouched { self.model } else { self.logits_mut() }
     }
 
@@ -67,38 +70,40 @@ impl<'a> Candidates<'a> {
         if own.form == Form::Borrowed {
             own.form = Form::Copied;
             self.model.clone_into(&mut own.logits);
-            own.changes.entries().iter().for_each(|&(id, logit)| own.logits[id as usize] = logit);
+            own.changes.drain(..).for_each(|Scored { id, logit }| own.logits[id as usize] = logit);
         }
         &mut own.logits
     }
 
     /// Changes a token's logit, if it is still a candidate.
+    #[inline]
     pub fn adjust(&mut self, id: u32, change: impl FnOnce(f32) -> f32) {
         let logit = match self.place(id) {
             None => return,
-            Some(place) if self.own.form == Form::Borrowed => {
-                self.own.changes.get_or_insert(id, self.model[place])
+            Some(_) if self.own.form == Form::Borrowed && self.own.changes.len() < MAX_CHANGES => {
+                self.changed(id)
             }
-            Some(place) => &mut self.own.logits[place],
+            Some(place) => &mut self.logits_mut()[place],
         };
         *logit = below_infinity(change(*logit));
     }
 
-    pub fn keep_top(&mut self, count: usize) {
-        let mut top = Vec::new();
-        if self.own.form == Form::Borrowed {
-            select_top_among(self.model, |id| !self.own.changes.contains(id), count, &mut top);
-            let floor = top.last().filter(|_| top.len() == count).map_or(f32::MIN, |last| last.logit);
-            let changed = self.own.changes.entries().iter().map(|&(id, logit)| Scored { id, logit });
-            top.extend(changed.filter(|token| token.logit >= floor));
-            if top.len() > count {
-                top.select_nth_unstable_by(count, Scored::order);
-                top.truncate(count);
-            }
-        } else {
-            select_top(&self.own.logits, count, &mut top);
+    #[inline]
+    fn changed(&mut self, id: u32) -> &mut f32 {
+        let (changes, unchanged) = (&mut self.own.changes, Scored { id, logit: self.model[id as usize] });
+        // Stages go through their tokens in order, so the first of them only ever appends.
+        if changes.last().is_none_or(|last| last.id < id) {
+            return &mut changes.push_mut(unchanged).logit;
         }
-        self.keep(top);
+        match changes.binary_search_by_key(&id, |change| change.id) {
+            Ok(at) => &mut changes[at].logit,
+            Err(at) => &mut changes.insert_mut(at, unchanged).logit,
+        }
+    }
+
+    pub fn keep_top(&mut self, count: usize) {
+        let logits = if self.own.form == Form::Borrowed { self.model } else { &self.own.logits };
+        self.keep(select::top(logits, &self.own.changes, count));
     }
 
     /// Keeps only these, which have their places for ids.
@@ -107,6 +112,7 @@ impl<'a> Candidates<'a> {
         (self.own.ids, self.own.logits) =
             kept.iter().map(|token| (self.id(token.id as usize), token.logit)).unzip();
         self.own.form = Form::Listed;
+        self.own.changes.clear();
     }
 }
 

@@ -1,30 +1,30 @@
 //! DRY ("don't repeat yourself"): penalises each token that would extend a run of tokens seen before.
 
+use std::cmp::Reverse;
+
 use reprise_proto::Dry;
 
 use super::History;
 use super::candidates::Candidates;
-use super::token_map::TokenMap;
 
 /// Longer repeats count as this long, which bounds the search for breakers.
 const LONGEST_REPEAT: usize = 256;
 /// Far beyond any logit, yet finite at any temperature: DRY never bans the only token left.
 const HIGHEST_PENALTY: f32 = 1e30;
 
-pub fn apply(candidates: &mut Candidates, dry: &Dry, history: History, repeats: &mut TokenMap<u32>) {
+pub fn apply(candidates: &mut Candidates, dry: &Dry, history: History) {
     let latest_first = Vec::from_iter(history.tokens.iter().rev().take(dry.window as usize).copied());
     let spelling = |id: u32| history.spellings.get(id as usize).map_or(&[][..], |bytes| bytes);
     let longest = tokens_since_breaker(latest_first.iter().map(|&id| spelling(id)), &dry.breakers);
 
-    repeats.clear();
-    for (back, length) in prefix_matches(&latest_first).into_iter().enumerate().skip(1) {
-        let length = length.min(longest) as u32;
-        if length >= dry.allowed_length {
-            let known = repeats.get_or_insert(latest_first[back - 1], length);
-            *known = length.max(*known);
-        }
-    }
-    for &(id, length) in repeats.entries() {
+    // Each repeat of the latest tokens, with the token that followed it.
+    let repeats = prefix_matches(&latest_first).into_iter().skip(1).map(|length| length.min(longest) as u32);
+    let mut repeats = Vec::from_iter(
+        latest_first.iter().copied().zip(repeats).filter(|&(_, length)| length >= dry.allowed_length),
+    );
+    repeats.sort_unstable_by_key(|&(id, length)| (id, Reverse(length)));
+    repeats.dedup_by_key(|&mut (id, _)| id);
+    for (id, length) in repeats {
         if last_breaker_end(spelling(id), &dry.breakers).is_none() {
             let penalty = dry.multiplier * libm::powf(dry.base, (length - dry.allowed_length) as f32);
             candidates.adjust(id, |logit| logit - penalty.min(HIGHEST_PENALTY));

@@ -1,9 +1,10 @@
 //! The log probabilities that go with a token.
 
-use reprise_engine::{Scored, select_top};
+use reprise_engine::Scored;
 use reprise_proto::Candidate;
 
 use super::candidates::Candidates;
+use super::select;
 use super::softmax::Softmax;
 
 /// That of `chosen`, and the `count` likeliest candidates.
@@ -15,8 +16,8 @@ pub fn report(mut candidates: Candidates, chosen: u32, count: usize) -> (f32, Ve
     let logprob = |logit: f32| (f64::from(logit) - f64::from(highest) - log_total) as f32;
     let chosen = logprob(logits[place]);
 
-    let mut top = Vec::new();
-    select_top(logits, count, &mut top);
+    let mut top = select::top(logits, &[], count);
+    top.sort_unstable_by(Scored::order);
     let candidate = |Scored { id: place, logit }| Candidate {
         id: candidates.id(place as usize),
         logprob: logprob(logit),

@@ -5,18 +5,18 @@
 
 mod candidates;
 mod dry;
-mod filter;
 mod logprobs;
 mod nucleus;
 mod penalties;
 mod random;
+mod select;
 mod shortlist;
 mod softmax;
 mod temperature;
 #[cfg(test)]
 mod tests;
 mod thresholds;
-mod token_map;
+mod vector;
 
 use reprise_engine::Scored;
 use reprise_proto::stage::Kind;
@@ -26,7 +26,6 @@ use candidates::{Buffers, Candidates};
 use random::Purpose;
 pub use shortlist::shortlist_length;
 use softmax::Softmax;
-use token_map::TokenMap;
 
 /// What a step gives for one sequence.
 #[derive(Clone, Copy)]
@@ -51,8 +50,6 @@ pub struct History<'a> {
 #[derive(Default)]
 pub struct Sampler {
     buffers: Buffers,
-    /// A number for each token seen: how often it was, or the length of the repeat it would extend.
-    tally: TokenMap<u32>,
 }
 
 impl Sampler {
@@ -66,10 +63,8 @@ impl Sampler {
         }
         for stage in settings.stages.iter().filter_map(|stage| stage.kind.as_ref()) {
             match stage {
-                Kind::Penalties(penalties) => {
-                    penalties::apply(candidates, penalties, history, &mut self.tally)
-                }
-                Kind::Dry(dry) => dry::apply(candidates, dry, history, &mut self.tally),
+                Kind::Penalties(penalties) => penalties::apply(candidates, penalties, history),
+                Kind::Dry(dry) => dry::apply(candidates, dry, history),
                 Kind::TopNSigma(sigmas) => thresholds::top_n_sigma(candidates, *sigmas),
                 Kind::TopK(count) => candidates.keep_top(*count as usize),
                 Kind::TypicalP(mass) => nucleus::typical(candidates, *mass, min_keep),

@@ -3,7 +3,7 @@
 use reprise_engine::Scored;
 
 use super::candidates::Candidates;
-use super::filter::filter;
+use super::select::filter;
 use super::softmax::Softmax;
 
 /// How far from the centre to look, in turn. Most of the mass is usually near it.

@@ -1,17 +1,83 @@
-//! Picks logits out of a long row. Few pass, so each run of them is first tested as a whole, with vectors.
+//! Picks logits out of a long row, without a sort. Each comes with its place for an id.
 
 use reprise_engine::Scored;
 
-const RUN: usize = 32;
+use super::vector::{higher, highest, vectorized};
 
-/// The logits that pass `test`, each with its place for an id.
-pub fn filter(logits: &[f32], test: impl Fn(f32) -> bool) -> Vec<Scored> {
+/// Few logits pass, so each run of them is first tested as a whole.
+const RUN: usize = 16;
+const BLOCK: usize = 128;
+
+pub fn filter(logits: &[f32], test: impl Fn(f32) -> bool + Copy) -> Vec<Scored> {
     let mut found = Vec::new();
-    for (index, run) in logits.chunks(RUN).enumerate() {
-        // Without an early exit, so that it vectorises.
-        if run.iter().fold(false, |any, &logit| any | test(logit)) {
-            found.extend(Scored::each(run, index * RUN).filter(|token| test(token.logit)));
-        }
+    gather(logits, 0, test, &mut found);
+    found
+}
+
+/// The `count` highest, in no order. `changes`, in the order of their places, stand in for some of `logits`.
+pub fn top(logits: &[f32], changes: &[Scored], count: usize) -> Vec<Scored> {
+    let Some(last) = count.checked_sub(1) else { return Vec::new() };
+    let mut row = Row { logits, changes, scratch: [0.0; BLOCK] };
+    let mut maxima = Vec::from_iter(logits.chunks(BLOCK).map(highest));
+    for change in changes {
+        let index = change.id as usize / BLOCK;
+        maxima[index] = match logits[change.id as usize] == maxima[index] {
+            true => highest(row.block(index)),
+            false => higher(maxima[index], change.logit),
+        };
+    }
+    // At least `count` logits reach the floor, and only about as many blocks do.
+    let floor = match last < maxima.len() {
+        true => *maxima.clone().select_nth_unstable_by(last, |a, b| b.total_cmp(a)).1,
+        false => f32::MIN,
+    };
+    let mut found = Vec::with_capacity(BLOCK);
+    for index in (0..maxima.len()).filter(|&index| maxima[index] >= floor) {
+        gather(row.block(index), index * BLOCK, |logit| logit >= floor, &mut found);
+    }
+    if found.len() > count {
+        found.select_nth_unstable_by(last, Scored::order);
+        found.truncate(count);
     }
     found
+}
+
+struct Row<'a> {
+    logits: &'a [f32],
+    changes: &'a [Scored],
+    scratch: [f32; BLOCK],
+}
+
+impl Row<'_> {
+    /// With its changes made.
+    fn block(&mut self, index: usize) -> &[f32] {
+        let places = index * BLOCK..self.logits.len().min((index + 1) * BLOCK);
+        let before = self.changes.partition_point(|change| (change.id as usize) < places.start);
+        let mut own =
+            self.changes[before..].iter().take_while(|change| (change.id as usize) < places.end).peekable();
+        let block = &self.logits[places.clone()];
+        if own.peek().is_none() {
+            return block;
+        }
+        let copy = &mut self.scratch[..block.len()];
+        copy.copy_from_slice(block);
+        own.for_each(|change| copy[change.id as usize % BLOCK] = change.logit);
+        copy
+    }
+}
+
+fn gather(logits: &[f32], first: usize, test: impl Fn(f32) -> bool + Copy, found: &mut Vec<Scored>) {
+    let (runs, tail) = logits.as_chunks::<RUN>();
+    vectorized(
+        #[inline(always)]
+        || {
+            for (start, run) in (first..).step_by(RUN).zip(runs) {
+                // Without an early exit, so that it vectorises.
+                if run.iter().fold(false, |any, &logit| any | test(logit)) {
+                    found.extend(Scored::each(run, start).filter(|token| test(token.logit)));
+                }
+            }
+        },
+    );
+    found.extend(Scored::each(tail, first + runs.len() * RUN).filter(|token| test(token.logit)));
 }

@@ -1,8 +1,7 @@
-//! Turns logits into probabilities, in loops that vectorise and give the same bits at any vector width.
+//! Turns logits into probabilities, with the same bits on any processor.
 
-const LANES: usize = 16;
-/// Sums are taken in single precision within a block, and in double precision across blocks.
-const BLOCK: usize = 256;
+use super::vector::{BLOCK, block_sums, higher, highest};
+
 /// A logit this far below the highest has no weight.
 const CUTOFF: f32 = -87.0;
 
@@ -17,7 +16,11 @@ pub struct Softmax<'a> {
 impl<'a> Softmax<'a> {
     pub fn of(logits: &'a [f32]) -> Self {
         let highest = highest(logits);
-        let block_totals = Vec::from_iter(block_sums(logits, |logit| exp(logit - highest)));
+        let block_totals = Vec::from_iter(block_sums(
+            logits,
+            #[inline(always)]
+            move |logit| exp(logit - highest),
+        ));
         Self { logits, highest, total: block_totals.iter().sum(), block_totals }
     }
 
@@ -32,8 +35,13 @@ impl<'a> Softmax<'a> {
     }
 
     pub fn expected_logit(&self) -> f64 {
-        let weighted = |logit: f32| self.weight(logit) * higher(CUTOFF, logit - self.highest);
-        f64::from(self.highest) + block_sums(self.logits, weighted).sum::<f64>() / self.total
+        let highest = self.highest;
+        let weighted = block_sums(
+            self.logits,
+            #[inline(always)]
+            move |logit| exp(logit - highest) * higher(CUTOFF, logit - highest),
+        );
+        f64::from(highest) + weighted.sum::<f64>() / self.total
     }
 
     /// The place at which the probabilities add up to more than `uniform`. `None` if there are none.
@@ -43,34 +51,6 @@ impl<'a> Softmax<'a> {
         let (place, _) = locate(logits.map(|&logit| self.weight(logit).into()), left)?;
         Some(block * BLOCK + place)
     }
-}
-
-pub fn highest(logits: &[f32]) -> f32 {
-    fold_lanes(logits, f32::MIN, higher).into_iter().fold(f32::MIN, higher)
-}
-
-/// The sum of `term` over each block of logits.
-pub fn block_sums(logits: &[f32], term: impl Fn(f32) -> f32 + Copy) -> impl Iterator<Item = f64> {
-    logits.chunks(BLOCK).map(move |block| {
-        let mut terms = [0.0; BLOCK];
-        terms.iter_mut().zip(block).for_each(|(slot, &logit)| *slot = term(logit));
-        fold_lanes(&terms, 0.0, |sum, term| sum + term).into_iter().sum::<f32>().into()
-    })
-}
-
-fn fold_lanes(values: &[f32], start: f32, step: impl Fn(f32, f32) -> f32) -> [f32; LANES] {
-    let mut lanes = [start; LANES];
-    let (runs, tail) = values.as_chunks::<LANES>();
-    for run in runs {
-        lanes = std::array::from_fn(|lane| step(lanes[lane], run[lane]));
-    }
-    lanes.iter_mut().zip(tail).for_each(|(lane, &value)| *lane = step(*lane, value));
-    lanes
-}
-
-/// Passes over a NaN in `other`, in one instruction.
-fn higher(known: f32, other: f32) -> f32 {
-    if other > known { other } else { known }
 }
 
 /// The weight in which `target` falls, and how far into it. After rounding errors, the last that is not 0.
@@ -87,6 +67,7 @@ fn locate(weights: impl Iterator<Item = f64>, mut target: f64) -> Option<(usize,
 }
 
 /// For `x` up to 0, within three parts in ten million: 2^n times a Taylor series in the remainder.
+#[inline(always)]
 fn exp(x: f32) -> f32 {
     /// Adding it leaves the nearest integer, biased as an exponent, in the low bits.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;

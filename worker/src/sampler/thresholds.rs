@@ -1,8 +1,9 @@
 //! The stages that compare each logit with one threshold: min-p, top-n-sigma and XTC.
 
 use super::candidates::Candidates;
-use super::filter::filter;
-use super::softmax::{Softmax, block_sums, highest};
+use super::select::filter;
+use super::softmax::Softmax;
+use super::vector::{block_sums, highest};
 
 /// Keeps the tokens that are at least `ratio` times as likely as the likeliest.
 pub fn min_p(candidates: &mut Candidates, ratio: f32, min_keep: usize) {

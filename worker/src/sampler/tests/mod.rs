@@ -113,6 +113,22 @@ fn draws_follow_that_distribution_over_seeds_choices_and_positions() {
 }
 
 #[test]
+fn top_k_sees_any_number_of_biases_anywhere_in_a_long_row() {
+    let logits = Vec::from_iter((0..20_000).map(|id| (id * 7919 % 20_011) as f32 / 4096.0));
+    let (mut sampler, mut ranked) = (Sampler::default(), Vec::from_iter(0..logits.len() as u32));
+    ranked.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
+    for (count, step, bias) in [(30, 2, -1.0), (400, 1, BAN), (700, 1, -1.0), (60, 300, 1.0), (900, 20, 0.5)]
+    {
+        let biases = Vec::from_iter(ranked.iter().step_by(step).take(count).map(|&id| (id, bias)));
+        let settings = settings(vec![Kind::TopK(40)], &biases);
+        let chosen = sampler.sample(Logits::All(&logits), &settings, NO_HISTORY).unwrap();
+        let kept = sampler.logprobs_after_stages(Logits::All(&logits), chosen, 100).1;
+        let expected = naive::distribution(&logits, &settings, NO_HISTORY, false);
+        assert!(kept.len() == 40 && kept.iter().all(|token| expected[token.id as usize] > 0.0), "{count}");
+    }
+}
+
+#[test]
 fn a_shortlist_has_room_for_every_token_that_may_be_lowered() {
     let penalties =
         |presence| Kind::Penalties(Penalties { window: 64, repeat: 1.1, presence, ..<_>::default() });
