@@ -23,8 +23,6 @@ pub enum Prompt {
     Raw(Vec<Part>),
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
 pub enum Part {
     Text(String),
     /// As the client wrote it: it has yet to be checked against the vocabulary.

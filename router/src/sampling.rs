@@ -62,6 +62,8 @@ pub struct SamplingSettings {
     pub dry_allowed_length: u32,
     pub dry_penalty_last_n: u32,
     pub dry_sequence_breakers: Vec<String>,
+    /// Not echoed: it may be megabytes, and every choice would repeat it.
+    #[serde(skip)]
     pub logit_bias: Vec<(Part, f32)>,
 }
 

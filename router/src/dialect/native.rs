@@ -11,6 +11,9 @@ use crate::reply::{Ending, Finish, Piece, Progress, Work};
 use crate::request::Request;
 use crate::sampling::PenaltyScope;
 
+const MAX_FIELDS: usize = 64;
+const MAX_PATH_BYTES: usize = 128;
+
 pub struct Native {
     /// Streams always carry token ids, and a plain reply only if asked.
     return_tokens: bool,
@@ -34,9 +37,10 @@ impl Dialect for Native {
         let top_logprobs =
             parse::logprobs(fields)?.filter(|&count| count > 0 && fields.get("n_probs").is_none());
         let request = parse::request(fields, prompts, top_logprobs, PenaltyScope::Context)?;
+        let paths = fields.take("response_fields", "a list of strings")?.unwrap_or_default();
         let dialect = Self {
             return_tokens: fields.flag("return_tokens")?.unwrap_or(false) || request.settings.stream,
-            response_fields: fields.take("response_fields", "a list of strings")?.unwrap_or_default(),
+            response_fields: parse::bounded("response_fields", paths, MAX_FIELDS, MAX_PATH_BYTES)?,
             written: vec![Written::default(); request.choices()],
         };
         Ok((dialect, request))
@@ -108,7 +112,7 @@ impl Native {
         if self.response_fields.is_empty() {
             return body;
         }
-        let field = |path: &String| Some((path.clone(), body.pointer_mut(&format!("/{path}"))?.take()));
+        let field = |path: &String| Some((path.clone(), body.pointer(&format!("/{path}"))?.clone()));
         self.response_fields.iter().filter_map(field).collect()
     }
 }

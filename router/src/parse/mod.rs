@@ -99,7 +99,7 @@ fn stops(fields: &mut Fields) -> Result<Vec<String>, ApiError> {
     bounded("stop", stops, MAX_STOPS, MAX_STOP_BYTES)
 }
 
-fn bounded(
+pub fn bounded(
     name: &'static str,
     strings: Vec<String>,
     most: usize,

@@ -41,6 +41,7 @@ fn a_bad_or_unsupported_field_is_named_before_any_stream_starts() {
             assert_eq!(reply.json()["error"]["param"], *name);
         }
     }
+    router.post(NATIVE, json!({"response_fields": vec!["content"; 65]})).assert_error(400, &["65", "64"]);
     assert_eq!(worker.request_count(), 0);
 }
 

@@ -15,8 +15,8 @@ mod tables;
 mod tasks;
 
 use attention::Attention;
-pub use gpu::{count, pci_address};
 use gpu::{Buffer, Gpu, Kernel};
+pub use gpu::{count, pci_address};
 use graphs::Graphs;
 use layout::Operand;
 use linear::{Finish, Linear, Matrix};
