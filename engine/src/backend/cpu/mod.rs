@@ -41,7 +41,7 @@ use crate::files::Tensor;
 use crate::{Batch, Engine, Error, Kernels, ModelFiles, PageId, Result, Storage, Threads};
 
 /// Raise this with any change to the order or the precision of arithmetic.
-const KERNEL_VERSION: u32 = 1;
+const KERNEL_VERSION: u32 = 2;
 
 /// Evaluates `$then` with `$simd` bound, if the processor can run `$kernels`.
 macro_rules! with_simd {

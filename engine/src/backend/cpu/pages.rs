@@ -1,12 +1,11 @@
 //! The pages of keys and values.
 //!
-//! Within a page each key head of each layer has its keys, in panels of sixteen tokens, their scales, and
+//! Within a page each key head of each layer has its keys, in panels of sixteen tokens, the scales, and
 //! its values, in panels of sixteen dimensions. Both are thus in the layout that the float tile multiplies.
 //!
-//! Values are f16. Keys are i16 with a scale for each token: their few large dimensions decide the
-//! scores, and f16 would round those sixteen times more coarsely.
+//! Each key and each value is i16 with a scale of its own. f16 would round the few large dimensions that
+//! decide a result sixteen times more coarsely.
 
-use half::f16;
 use memmap2::MmapMut;
 
 use super::memory::{Divided, discard, reserve};
@@ -15,9 +14,11 @@ use super::tile::{FloatStrip, STRIP, STRIP_PANELS};
 use crate::backend::Heads;
 use crate::{PAGE_TOKENS, PageId, Result};
 
-type Step = [f16; LANES];
+type Step = [i16; LANES];
+/// Those of the keys of a page, or of its values.
+type Scales = [f32; PAGE_TOKENS];
 
-const SCALE_STEPS: usize = PAGE_TOKENS * size_of::<f32>() / size_of::<Step>();
+const SCALE_STEPS: usize = size_of::<Scales>() / size_of::<Step>();
 
 /// Where one key head of one layer lies in every page.
 #[derive(Clone, Copy)]
@@ -29,7 +30,7 @@ pub struct HeadSlot {
 
 impl HeadSlot {
     fn key_steps(size: usize) -> usize {
-        PAGE_TOKENS / LANES * size + SCALE_STEPS
+        PAGE_TOKENS / LANES * size + 2 * SCALE_STEPS
     }
 
     fn steps(size: usize) -> usize {
@@ -40,8 +41,9 @@ impl HeadSlot {
         page.index() * self.page_steps + self.offset
     }
 
-    fn scales_at(self, page: PageId) -> usize {
-        self.values_at(page) - SCALE_STEPS
+    /// Of the keys, and of the values.
+    fn scales_at(self, page: PageId) -> [usize; 2] {
+        [self.values_at(page) - 2 * SCALE_STEPS, self.values_at(page) - SCALE_STEPS]
     }
 
     fn values_at(self, page: PageId) -> usize {
@@ -103,7 +105,9 @@ impl Pages {
                 let kept = tokens.saturating_sub(step / slot.size * LANES);
                 clear((slot.keys_at(PageId(0)) + step) * LANES + kept, LANES - kept);
             }
-            clear(slot.scales_at(PageId(0)) * LANES + 2 * tokens, 2 * (PAGE_TOKENS - tokens));
+            for scales in slot.scales_at(PageId(0)) {
+                clear(scales * LANES + 2 * tokens, 2 * (PAGE_TOKENS - tokens));
+            }
             for panel in 0..slot.size.div_ceil(LANES) {
                 clear(
                     (slot.values_at(PageId(0)) + panel * PAGE_TOKENS + tokens) * LANES,
@@ -117,15 +121,21 @@ impl Pages {
         self.memory[page.index() * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    /// The keys of the `strip`th [`STRIP`] tokens of a page, and their scales.
-    pub fn keys(&self, slot: HeadSlot, page: PageId, strip: usize) -> (&FloatStrip<i16>, &[[f32; LANES]]) {
-        let keys = self.strip(slot.keys_at(page), STRIP_PANELS * slot.size, strip);
-        let scales = self.strip(slot.scales_at(page), SCALE_STEPS * STRIP / PAGE_TOKENS, strip);
-        (bytemuck::cast_slice(keys), bytemuck::cast_slice(scales))
+    /// The keys of the `strip`th [`STRIP`] tokens of a page.
+    pub fn keys(&self, slot: HeadSlot, page: PageId, strip: usize) -> &FloatStrip<i16> {
+        self.strip(slot.keys_at(page), STRIP_PANELS * slot.size, strip)
+    }
+
+    /// The scales of those tokens' keys, and of their values.
+    #[inline(always)]
+    pub fn scales(&self, slot: HeadSlot, page: PageId, strip: usize) -> [&[[f32; LANES]]; 2] {
+        let [keys, values] = slot.scales_at(page);
+        let scales = |at| bytemuck::cast_slice(self.strip(at, SCALE_STEPS * STRIP / PAGE_TOKENS, strip));
+        [scales(keys), scales(values)]
     }
 
     /// The `strip`th [`STRIP`] dimensions of a page's values.
-    pub fn values(&self, slot: HeadSlot, page: PageId, strip: usize) -> &FloatStrip<f16> {
+    pub fn values(&self, slot: HeadSlot, page: PageId, strip: usize) -> &FloatStrip<i16> {
         self.strip(slot.values_at(page), STRIP_PANELS * PAGE_TOKENS, strip)
     }
 
@@ -133,12 +143,12 @@ impl Pages {
         PageWriter(Divided::new(bytemuck::cast_slice_mut(&mut self.memory)))
     }
 
-    fn strip(&self, start: usize, steps: usize, index: usize) -> &FloatStrip<f16> {
+    fn strip(&self, start: usize, steps: usize, index: usize) -> &FloatStrip<i16> {
         &bytemuck::cast_slice(&self.memory)[start + index * steps..][..steps]
     }
 }
 
-pub struct PageWriter<'a>(Divided<'a, f16>);
+pub struct PageWriter<'a>(Divided<'a, i16>);
 
 impl PageWriter<'_> {
     /// Stores the key and value of the `token`th token of a page.
@@ -156,35 +166,38 @@ impl PageWriter<'_> {
         value: &[f32],
     ) {
         let key_at = (slot.keys_at(page) + token / LANES * slot.size) * LANES + token % LANES;
-        // The floor keeps the inverse finite for a key of zeros.
-        let mut largest = simd.splat(1e-30);
-        for key in key.chunks(LANES) {
-            let key = simd.load_padded(key);
-            largest = simd.max(simd.max(key, simd.sub(simd.splat(0.0), key)), largest);
+        let scales = [scale_for(simd, key), scale_for(simd, value)];
+        for (at, scale) in slot.scales_at(page).into_iter().zip(scales) {
+            // SAFETY: these two halves belong to `token`.
+            unsafe { self.0.part(at * LANES + 2 * token, 2) }.copy_from_slice(bytemuck::cast_slice(&[scale]));
         }
-        let scale = simd.max_lane(largest) / f32::from(i16::MAX);
-        // SAFETY: these two halves belong to `token`.
-        unsafe { self.0.part(slot.scales_at(page) * LANES + 2 * token, 2) }
-            .copy_from_slice(bytemuck::cast_slice(&[scale]));
         for (index, key) in key.chunks(LANES).enumerate() {
-            let codes =
-                simd.to_int_array(simd.round(simd.mul(simd.load_padded(key), simd.splat(1.0 / scale))));
-            for (dimension, code) in (index * LANES..).zip(&codes[..key.len()]) {
+            for (dimension, code) in (index * LANES..).zip(&narrow(simd, key, scales[0])[..key.len()]) {
                 // SAFETY: this lane of the panel belongs to `token`.
-                unsafe { self.0.part(key_at + dimension * LANES, 1)[0] = bytemuck::cast(*code as i16) };
+                unsafe { self.0.part(key_at + dimension * LANES, 1)[0] = *code };
             }
         }
         for (panel, value) in value.chunks(LANES).enumerate() {
             let value_at = (slot.values_at(page) + panel * PAGE_TOKENS + token) * LANES;
             // SAFETY: this step of the panel belongs to `token`.
-            unsafe { self.0.part(value_at, LANES) }.copy_from_slice(&narrow(simd, value));
+            unsafe { self.0.part(value_at, LANES) }.copy_from_slice(&narrow(simd, value, scales[1]));
         }
     }
 }
 
-/// Saturates: an infinite value would turn the zero weight of a masked token into NaN.
+/// The floor keeps its inverse finite. The ceiling keeps a masked token's weight at zero rather than NaN.
 #[inline(always)]
-fn narrow<S: Simd>(simd: S, values: &[f32]) -> Step {
-    let (lowest, highest) = (simd.splat(f16::MIN.to_f32_const()), simd.splat(f16::MAX.to_f32_const()));
-    simd.to_f16(simd.min(simd.max(simd.load_padded(values), lowest), highest))
+fn scale_for<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let mut largest = simd.splat(1e-30);
+    for values in values.chunks(LANES) {
+        let values = simd.load_padded(values);
+        largest = simd.max(simd.max(values, simd.sub(simd.splat(0.0), values)), largest);
+    }
+    simd.max_lane(largest).min(f32::MAX) / f32::from(i16::MAX)
+}
+
+#[inline(always)]
+fn narrow<S: Simd>(simd: S, values: &[f32], scale: f32) -> Step {
+    let codes = simd.round(simd.mul(simd.load_padded(values), simd.splat(1.0 / scale)));
+    simd.to_int_array(codes).map(|code| code as i16)
 }

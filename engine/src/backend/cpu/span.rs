@@ -15,11 +15,14 @@ pub const SPAN_TOKENS: usize = 4 * PAGE_TOKENS;
 const SCORE_STRIDE: usize = SPAN_TOKENS + LANES;
 
 #[repr(align(64))]
-pub struct Scores([f32; MAX_ROWS * SCORE_STRIDE]);
+pub struct Scores {
+    rows: [f32; MAX_ROWS * SCORE_STRIDE],
+    value_scales: [[f32; LANES]; SPAN_TOKENS / LANES],
+}
 
 impl Default for Scores {
     fn default() -> Self {
-        Self([0.0; _])
+        Self { rows: [0.0; _], value_scales: [[0.0; _]; _] }
     }
 }
 
@@ -87,26 +90,39 @@ impl Span<'_> {
         let mut tile = Tile::default();
 
         for first in (visible[0].start / STRIP * STRIP..keys).step_by(STRIP) {
-            let (strip, scales) = self.store.keys(self.slot, page(first), first % PAGE_TOKENS / STRIP);
-            multiply_floats(simd, queries, strip, head_size, false, &mut tile);
+            let (page, strip) = (page(first), first % PAGE_TOKENS / STRIP);
+            let [scales, value_scales] = self.store.scales(self.slot, page, strip);
+            scores.value_scales[first / LANES..][..STRIP_PANELS].copy_from_slice(value_scales);
+            multiply_floats(
+                simd,
+                queries,
+                self.store.keys(self.slot, page, strip),
+                head_size,
+                false,
+                &mut tile,
+            );
             for row in 0..rows {
-                let scores = scores.0[row * SCORE_STRIDE + first..].as_chunks_mut().0;
+                let scores = scores.rows[row * SCORE_STRIDE + first..].as_chunks_mut().0;
                 for panel in 0..STRIP_PANELS {
                     scores[panel] =
                         simd.to_array(simd.mul(simd.load(&tile.0[row][panel]), simd.load(&scales[panel])));
                 }
             }
         }
+        let value_scales = &scores.value_scales[start / LANES..];
         for row in 0..rows {
-            let scores = &mut scores.0[row * SCORE_STRIDE..][..keys.next_multiple_of(LANES)];
+            let scores = &mut scores.rows[row * SCORE_STRIDE..][..keys.next_multiple_of(LANES)];
             scores[start..visible[row].start].fill(f32::NEG_INFINITY);
             scores[visible[row].end..].fill(f32::NEG_INFINITY);
-            partials[(row + 1) * length - 2..][..2]
-                .copy_from_slice(&weigh(simd, scores[start..].as_chunks_mut().0));
+            partials[(row + 1) * length - 2..][..2].copy_from_slice(&weigh(
+                simd,
+                scores[start..].as_chunks_mut().0,
+                value_scales,
+            ));
         }
         for strip in 0..head_size.div_ceil(STRIP) {
             for first in (start..keys).step_by(PAGE_TOKENS) {
-                let weights = Strided { values: &scores.0[first..], stride: SCORE_STRIDE, rows };
+                let weights = Strided { values: &scores.rows[first..], stride: SCORE_STRIDE, rows };
                 let values = self.store.values(self.slot, page(first), strip);
                 multiply_floats(
                     simd,
@@ -124,18 +140,19 @@ impl Span<'_> {
     }
 }
 
-/// Turns scores into weights relative to the highest. Returns their sum and that score.
+/// Turns scores into weights relative to the highest, times the scales of their values.
+/// Returns the sum of the plain weights, and that score.
 #[inline(always)]
-fn weigh<S: Simd>(simd: S, scores: &mut [[f32; LANES]]) -> [f32; 2] {
+fn weigh<S: Simd>(simd: S, scores: &mut [[f32; LANES]], value_scales: &[[f32; LANES]]) -> [f32; 2] {
     let mut highest = simd.splat(f32::MIN);
     for scores in &*scores {
         highest = simd.max(highest, simd.load(scores));
     }
     let (highest, mut sum) = (simd.max_lane(highest), simd.splat(0.0));
-    for scores in scores {
+    for (scores, scales) in scores.iter_mut().zip(value_scales) {
         let weights = simd.exp(simd.sub(simd.load(scores), simd.splat(highest)));
         sum = simd.add(sum, weights);
-        *scores = simd.to_array(weights);
+        *scores = simd.to_array(simd.mul(weights, simd.load(scales)));
     }
     [simd.sum_lanes(sum), highest]
 }

@@ -77,9 +77,6 @@ impl Simd for Avx2 {
         fn load_i16(values: &[i16; LANES]) -> F32 {
             both!(|i| _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(_mm_loadu_si128(values[8 * i..].as_ptr().cast()))))
         }
-        fn to_f16(a: F32) -> [f16; LANES] {
-            bytemuck::cast(both!(|i| _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a[i])))
-        }
 
         fn add(a: F32, b: F32) -> F32 { both!(|i| _mm256_add_ps(a[i], b[i])) }
         fn sub(a: F32, b: F32) -> F32 { both!(|i| _mm256_sub_ps(a[i], b[i])) }

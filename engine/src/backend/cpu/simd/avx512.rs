@@ -54,7 +54,6 @@ impl Simd for Avx512 {
             _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(_mm256_loadu_si256(values.as_ptr().cast())))
         }
         fn to_array(a: __m512) -> [f32; LANES] { transmute::<__m512, [f32; LANES]>(a) }
-        fn to_f16(a: __m512) -> [f16; LANES] { bytemuck::cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)) }
 
         fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
         fn sub(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }

@@ -41,7 +41,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load_bf16(self, values: &[bf16; LANES]) -> Self::F32;
     fn load_i16(self, values: &[i16; LANES]) -> Self::F32;
     fn to_array(self, a: Self::F32) -> [f32; LANES];
-    fn to_f16(self, a: Self::F32) -> [f16; LANES];
 
     fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
     fn sub(self, a: Self::F32, b: Self::F32) -> Self::F32;

@@ -43,7 +43,6 @@ impl Simd for Portable {
         fn load_bf16(values: &[bf16; LANES]) -> F32 { |i| values[i].to_f32() }
         fn load_i16(values: &[i16; LANES]) -> F32 { |i| values[i].into() }
         fn to_array(a: F32) -> F32 { |i| a[i] }
-        fn to_f16(a: F32) -> [f16; LANES] { |i| f16::from_f32(a[i]) }
 
         fn add(a: F32, b: F32) -> F32 { |i| a[i] + b[i] }
         fn sub(a: F32, b: F32) -> F32 { |i| a[i] - b[i] }
