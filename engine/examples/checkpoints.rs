@@ -7,12 +7,11 @@ use reprise_engine::{Batch, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, Threa
 
 const PROMPT: usize = 1024;
 const CHUNK: usize = 512;
-const SPACINGS: [Option<usize>; 4] = [None, Some(256), Some(128), Some(64)];
-const ROUNDS: usize = 7;
+const SPACINGS: [usize; 3] = [256, 128, 64];
+const ROUNDS: usize = 5;
 
-/// The seconds that the prompt takes, with each state saved into memory that was never touched.
+/// The seconds that the prompt takes.
 fn prefill(engine: &mut dyn Engine, spacing: Option<usize>) -> Result<f64, Box<dyn Error>> {
-    Pool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, PROMPT / PAGE_TOKENS + 1))?;
     let vocab_size = engine.shape().vocab_size;
     let tokens: Vec<_> = (0..PROMPT).map(|index| (index * 7919 % vocab_size) as u32).collect();
     let (mut batch, start) = (Batch::default(), Instant::now());
@@ -42,18 +41,27 @@ fn main() -> Result<(), Box<dyn Error>> {
     let engine = &mut *reprise_engine::load(&files, "cpu".parse()?, &threads, &|_| ())?;
     println!("a state has {:.1} MiB", engine.shape().state_bytes as f64 / f64::from(1 << 20));
 
-    // The spacings take turns, so that a machine that drifts slows them all alike.
-    let mut rounds = [[0.0; SPACINGS.len()]; ROUNDS];
-    for round in &mut rounds {
-        for (seconds, spacing) in round.iter_mut().zip(SPACINGS) {
-            *seconds = prefill(engine, spacing)?;
+    let items = PROMPT / PAGE_TOKENS + 1;
+    Pool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, items))?;
+    println!("without saving, {:.1} tokens/s", PROMPT as f64 / prefill(engine, None)?);
+
+    println!("{:<20}{:>18}{:>18}", "slowdown, saving", "untouched memory", "reused memory");
+    for spacing in SPACINGS {
+        let (mut untouched, mut reused) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            engine.reserve(Pool::States, items)?;
+            // Each round has its own baseline, so that a machine that drifts slows both alike.
+            let plain = prefill(engine, None)?;
+            for slowdowns in [&mut untouched, &mut reused] {
+                slowdowns.push(100.0 * (prefill(engine, Some(spacing))? / plain - 1.0));
+            }
         }
-    }
-    for (index, spacing) in SPACINGS.into_iter().enumerate() {
-        let rate = median(rounds.iter().map(|round| PROMPT as f64 / round[index]).collect());
-        let slower = median(rounds.iter().map(|round| 100.0 * (round[index] / round[0] - 1.0)).collect());
-        let saving = spacing.map_or("never".into(), |spacing| format!("every {spacing} tokens"));
-        println!("{saving:<20}{rate:>9.1} tokens/s{slower:>+7.1}%");
+        println!(
+            "{:<20}{:>+17.1}%{:>+17.1}%",
+            format!("every {spacing} tokens"),
+            median(untouched),
+            median(reused)
+        );
     }
     Ok(())
 }
