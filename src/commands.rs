@@ -141,7 +141,10 @@ async fn start_workers(
 
 fn open_model(flags: ModelFlags) -> Result<Arc<Model>> {
     let read = |path: &Path| {
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        let text =
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        anyhow::ensure!(!text.trim().is_empty(), "the chat template {} is empty", path.display());
+        Ok(text)
     };
     let chat_template = flags.chat_template_file.as_deref().map(read).transpose()?;
     let path = reprise_hub::resolve(&flags.model)?;

@@ -25,6 +25,7 @@ fn a_mistake_at_start_up_is_one_line_and_a_failure() {
         (format!("serve --port 0 --model {}", truncated.display()), "cut.gguf is truncated"),
         (format!("serve --model {LLAMA} --port {}", taken.local_addr().unwrap().port()), "cannot listen on"),
         (serve(&format!("--chat-template-file {}", template.display())), "template"),
+        (serve("--chat-template-file /dev/null"), "is empty"),
         (serve("--threads 0"), "--threads"),
         (serve("-ctk q8_0"), "-ctk q8_0 is not supported"),
         (serve("-md draft.gguf"), "-md is not supported"),

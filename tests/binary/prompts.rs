@@ -161,3 +161,13 @@ fn the_developer_role_is_system_unless_the_template_knows_it() {
         assert_eq!(render(&server.client, json!([{"role": "developer", "content": "a"}])), expected);
     }
 }
+
+#[test]
+fn a_configuration_may_hold_pythons_infinity() {
+    let folder = llama_with("config.json", json!({}));
+    let path = folder.path().join("config.json");
+    let config = fs::read_to_string(&path).unwrap();
+    fs::write(path, config.replacen('{', r#"{"time_step_limit": [0.0, Infinity],"#, 1)).unwrap();
+    let server = Server::serve(&format!("--model {}", folder.path().display()));
+    assert_eq!(timing(&server.client.complete(&[5], 1, json!({})), "predicted_n"), 1);
+}

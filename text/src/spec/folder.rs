@@ -20,7 +20,10 @@ impl TextSpec {
 
         let mut end_tokens = Vec::new();
         for file in ["generation_config.json", "config.json"] {
-            match &read_json(&folder.join(file))?["eos_token_id"] {
+            let path = folder.join(file);
+            // Python writes an infinite number as a bare word, as Mamba-2's `time_step_limit` has one.
+            let text = read_text(&path)?.map(|text| text.replace(" Infinity", " null"));
+            match &parse(&path, text)?["eos_token_id"] {
                 Value::Array(ids) => end_tokens.extend(ids.iter().filter_map(token_id)),
                 id => end_tokens.extend(token_id(id)),
             }
@@ -59,7 +62,11 @@ fn named_tokens(config: &Value) -> impl Iterator<Item = (String, String)> {
 
 /// The object in a file, or null if there is no such file.
 fn read_json(path: &Path) -> Result<Value, Error> {
-    let Some(text) = read_text(path)? else { return Ok(Value::Null) };
+    parse(path, read_text(path)?)
+}
+
+fn parse(path: &Path, text: Option<String>) -> Result<Value, Error> {
+    let Some(text) = text else { return Ok(Value::Null) };
     serde_json::from_str(&text).map(Value::Object).map_err(|error| unreadable(path, error))
 }
 
