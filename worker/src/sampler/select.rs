@@ -17,7 +17,7 @@ pub fn filter(logits: &[f32], test: impl Fn(f32) -> bool + Copy) -> Vec<Scored> 
 /// The `count` highest, in no order. `changes`, in the order of their places, stand in for some of `logits`.
 pub fn top(logits: &[f32], changes: &[Scored], count: usize) -> Vec<Scored> {
     let Some(last) = count.checked_sub(1) else { return Vec::new() };
-    let mut row = Row { logits, changes, scratch: [0.0; BLOCK] };
+    let mut row = Row::new(logits, changes);
     let mut maxima = Vec::from_iter(logits.chunks(BLOCK).map(highest));
     for change in changes {
         let index = change.id as usize / BLOCK;
@@ -45,23 +45,32 @@ pub fn top(logits: &[f32], changes: &[Scored], count: usize) -> Vec<Scored> {
 struct Row<'a> {
     logits: &'a [f32],
     changes: &'a [Scored],
+    /// For each block, where its changes start, or else where all end.
+    starts: Vec<u32>,
     scratch: [f32; BLOCK],
 }
 
-impl Row<'_> {
+impl<'a> Row<'a> {
+    fn new(logits: &'a [f32], changes: &'a [Scored]) -> Self {
+        let mut starts = vec![changes.len() as u32; logits.len().div_ceil(BLOCK)];
+        for (at, change) in changes.iter().enumerate().rev() {
+            starts[change.id as usize / BLOCK] = at as u32;
+        }
+        Self { logits, changes, starts, scratch: [0.0; BLOCK] }
+    }
+
     /// With its changes made.
     fn block(&mut self, index: usize) -> &[f32] {
-        let places = index * BLOCK..self.logits.len().min((index + 1) * BLOCK);
-        let before = self.changes.partition_point(|change| (change.id as usize) < places.start);
-        let mut own =
-            self.changes[before..].iter().take_while(|change| (change.id as usize) < places.end).peekable();
-        let block = &self.logits[places.clone()];
-        if own.peek().is_none() {
+        let block = &self.logits[index * BLOCK..self.logits.len().min((index + 1) * BLOCK)];
+        let changes = &self.changes[self.starts[index] as usize..];
+        if changes.is_empty() {
             return block;
         }
         let copy = &mut self.scratch[..block.len()];
         copy.copy_from_slice(block);
-        own.for_each(|change| copy[change.id as usize % BLOCK] = change.logit);
+        for change in changes.iter().take_while(|change| change.id as usize / BLOCK == index) {
+            copy[change.id as usize % BLOCK] = change.logit;
+        }
         copy
     }
 }
