@@ -13,6 +13,8 @@ use crate::{ModelFiles, Result};
 const STEP: usize = 128;
 /// Memory is fetched in sectors of this many bytes.
 const ROW_ALIGNMENT: usize = 32;
+/// The bytes that a block grows by in [`widen_multipliers`].
+const WIDENING: usize = 4;
 /// Small enough to stay in the host's cache between reading, rearranging and sending.
 const UPLOAD_BYTES: usize = 2 << 20;
 
@@ -59,6 +61,9 @@ impl Format {
     pub fn row_bytes(self, inputs: usize) -> usize {
         let (block_values, block_bytes) = match self {
             Self::Operands => DType::F16.block(),
+            Self::Quantized(dtype @ (DType::Q4_K | DType::Q5_K)) => {
+                (dtype.block().0, dtype.block().1 + WIDENING)
+            }
             Self::Quantized(dtype) => dtype.block(),
         };
         (padded(inputs).div_ceil(block_values) * block_bytes).next_multiple_of(ROW_ALIGNMENT)
@@ -93,7 +98,10 @@ pub fn upload(gpu: &Gpu, tensors: &[Tensor], operand: Operand) -> Result<Buffer>
 }
 
 fn arrange(tensor: &Tensor, operand: Operand, row: &[u8], out: &mut [u8]) {
-    let planes = |fields, out| split_into_planes(tensor, fields, row, out);
+    let (block_values, block_bytes) = tensor.dtype.block();
+    let blocks = padded(tensor.columns()) / block_values;
+    let planes = |fields, out| split_into_planes(row, fields, blocks, out);
+    let widened = |fields, out| split_into_planes(&widen_multipliers(row, block_bytes), fields, blocks, out);
     match tensor.dtype {
         DType::F32 => round_to_f16(row, f32::from_le_bytes, out),
         DType::BF16 if operand == Operand::F16 => {
@@ -103,8 +111,8 @@ fn arrange(tensor: &Tensor, operand: Operand, row: &[u8], out: &mut [u8]) {
         DType::Q8_0 => planes(&[2..34, 0..2], out),
         DType::Q4_0 => planes(&[2..18, 0..2], out),
         DType::Q5_0 => planes(&[6..22, 2..6, 0..2], out),
-        DType::Q4_K => planes(&[16..144, 0..16], out),
-        DType::Q5_K => planes(&[48..176, 16..48, 0..16], out),
+        DType::Q4_K => widened(&[20..148, 4..20, 0..4], out),
+        DType::Q5_K => widened(&[52..180, 20..52, 4..20, 0..4], out),
         DType::Q6_K => planes(&[0..128, 128..192, 192..208, 208..210], out),
         DType::MXFP4 => unreachable!("only an extended backend is given MXFP4"),
     }
@@ -116,11 +124,30 @@ fn round_to_f16<const N: usize>(row: &[u8], value: impl Fn([u8; N]) -> f32, out:
     }
 }
 
-/// Puts the first of `fields` of every block side by side, then the second, and so on.
-fn split_into_planes(tensor: &Tensor, fields: &[Range<usize>], row: &[u8], mut out: &mut [u8]) {
-    let (block_values, block_bytes) = tensor.dtype.block();
+/// Q4_K and Q5_K pack two 6-bit multipliers for each of eight groups into twelve bytes. Unpacking them on the
+/// GPU takes as many instructions as the weights do, so they get a byte each, a group's two side by side.
+fn widen_multipliers(row: &[u8], block_bytes: usize) -> Vec<u8> {
+    let mut wide = Vec::with_capacity(row.len() / block_bytes * (block_bytes + WIDENING));
+    for block in row.chunks_exact(block_bytes) {
+        let (scales, minimums, shared) = (&block[4..8], &block[8..12], &block[12..16]);
+        wide.extend(&block[..4]);
+        wide.extend((0..4).flat_map(|i| [scales[i] & 0x3F, minimums[i] & 0x3F]));
+        wide.extend(
+            (0..4).flat_map(|i| {
+                [shared[i] & 0xF | scales[i] >> 6 << 4, shared[i] >> 4 | minimums[i] >> 6 << 4]
+            }),
+        );
+        wide.extend(&block[16..]);
+    }
+    wide
+}
+
+/// Puts the first of `fields` of every block side by side, then the second, and so on. Each plane has room
+/// for `blocks`.
+fn split_into_planes(row: &[u8], fields: &[Range<usize>], blocks: usize, mut out: &mut [u8]) {
+    let block_bytes = fields.iter().map(Range::len).sum();
     for field in fields {
-        let (plane, rest) = out.split_at_mut(padded(tensor.columns()) / block_values * field.len());
+        let (plane, rest) = out.split_at_mut(blocks * field.len());
         for (block, out) in row.chunks_exact(block_bytes).zip(plane.chunks_exact_mut(field.len())) {
             out.copy_from_slice(&block[field.clone()]);
         }

@@ -13,7 +13,7 @@ use crate::files::Tensor;
 /// The kernels of `matrix.cu`, with the tokens and the rows of weights that a block of each takes.
 const MULTIPLIERS: [(&str, usize, usize); 3] =
     [("multiply_8", 8, 16), ("multiply_16", 16, 16), ("multiply_32", 32, 32)];
-/// Up to these many tokens our kernel beats cuBLAS, for which quantized weights must be expanded first.
+/// Up to these many tokens we use our kernel. For cuBLAS, quantized weights must be expanded first.
 const FEW_TOKENS: usize = 16;
 const FEW_TOKENS_IF_QUANTIZED: usize = 64;
 /// How many quantized weights are expanded at a time.

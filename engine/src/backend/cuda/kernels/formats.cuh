@@ -1,5 +1,5 @@
 // How each type of weight is read. `layout.rs` stores a row as planes: first the codes of all its blocks,
-// then their next field, and so on, which keeps GGUF's size but aligns every load.
+// then their next field, and so on, which aligns every load.
 //
 // Four lanes read a *step* of 128 weights. Each holds a *part* of 32 in a struct below, and decodes it to
 // four *pieces* of eight consecutive operands. Which eight is the type's own choice, told by `input`.
@@ -18,17 +18,24 @@ struct Row {
     DEVICE Words words(int bits, int index) const { return load_once(plane<Words>(bits) + index); }
 };
 
-constexpr u64 EACH_BYTE = 0x0101010101010101;
-constexpr u32 EACH_HALF = 0x00010001, F16_ONE = 0x3C00, F16_MINUS = 0x8000, F16_1024 = 0x6400;
+constexpr u32 EACH_BYTE = 0x01010101, EACH_HALF = 0x00010001;
+constexpr u32 F16_ONE = 0x3C00, F16_MINUS = 0x8000, F16_1024 = 0x6400;
 
-// The first eight of sixteen bytes for even pieces, and the last eight for odd ones.
-DEVICE u64 bytes_of(Words words, int piece) {
-    return u64(words.at[piece % 2 * 2 + 1]) << 32 | words.at[piece % 2 * 2];
+// Eight codes, a byte each.
+struct Codes {
+    u32 at[2];
+};
+
+// A field of bits from each of the first eight of sixteen bytes for even pieces, or the last eight for odd.
+DEVICE Codes fields_of(Words words, int piece, int shift, u32 mask) {
+    return {words.at[piece % 2 * 2] >> shift & mask * EACH_BYTE,
+            words.at[piece % 2 * 2 + 1] >> shift & mask * EACH_BYTE};
 }
 
-// Pieces 0 and 1 are the low nibbles, 2 and 3 the high ones.
-DEVICE u64 nibbles_of(Words words, int piece) {
-    return bytes_of(words, piece) >> piece / 2 * 4 & 0xF * EACH_BYTE;
+// Pieces 0 and 1 are the low nibbles, 2 and 3 the high ones. Wider codes have the rest in `high`.
+DEVICE Codes nibbles_of(Words words, int piece, Codes high = {}) {
+    Codes low = fields_of(words, piece, piece / 2 * 4, 0xF);
+    return {low.at[0] + 16 * high.at[0], low.at[1] + 16 * high.at[1]};
 }
 
 // Two of the bytes of `codes`, less `zero`, as F16. A byte under the exponent of 1024 reads as 1024 + byte.
@@ -37,13 +44,14 @@ DEVICE u32 to_pair(u32 codes, int first, int second, u32 zero) {
     return fma_pairs(biased, F16_ONE * EACH_HALF, (F16_MINUS | F16_1024 | zero) * EACH_HALF);
 }
 
-// scale × (code − zero) + offset for eight codes. `scale` and `offset` are F16.
-DEVICE Words dequantize(u64 codes, u32 zero, u16 scale, u16 offset = 0) {
+// scale × (code − zero) + offset for eight codes. The scale is the low F16 of a pair, the offset the high.
+DEVICE Words dequantize(Codes codes, u32 zero, u32 scale_and_offset) {
+    u32 scale = __byte_perm(scale_and_offset, 0, 0x1010), offset = __byte_perm(scale_and_offset, 0, 0x3232);
     Words weights;
 #pragma unroll
     for (int pair = 0; pair < 4; pair++) {
-        u32 centered = to_pair(codes >> pair / 2 * 32, pair % 2 * 2, pair % 2 * 2 + 1, zero);
-        weights.at[pair] = fma_pairs(centered, scale * EACH_HALF, offset * EACH_HALF);
+        u32 centered = to_pair(codes.at[pair / 2], pair % 2 * 2, pair % 2 * 2 + 1, zero);
+        weights.at[pair] = fma_pairs(centered, scale, offset);
     }
     return weights;
 }
@@ -53,13 +61,13 @@ struct Operands {
 
     static DEVICE int input(int part, int piece) { return 32 * piece + 8 * part; }
 
-    DEVICE void load(Row row, int step, int part) {
+    DEVICE void load(Row row, u32 step, int part) {
 #pragma unroll
         for (int piece = 0; piece < PIECES; piece++)
             pieces[piece] = row.words(0, 16 * step + 4 * piece + part);
     }
 
-    DEVICE Words decode(int, int, int piece) const { return pieces[piece]; }
+    DEVICE Words decode(u32, int, int piece) const { return pieces[piece]; }
 };
 
 struct Q8_0 {
@@ -68,7 +76,7 @@ struct Q8_0 {
 
     static DEVICE int input(int part, int piece) { return piece / 2 * 64 + 16 * part + piece % 2 * 8; }
 
-    DEVICE void load(Row row, int step, int part) {
+    DEVICE void load(Row row, u32 step, int part) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             codes[half] = row.words(0, 8 * step + 4 * half + part);
@@ -76,8 +84,10 @@ struct Q8_0 {
         }
     }
 
-    DEVICE Words decode(int, int, int piece) const {
-        return dequantize(bytes_of(codes[piece / 2], piece) ^ 0x80 * EACH_BYTE, 128, scales[piece / 2]);
+    DEVICE Words decode(u32, int, int piece) const {
+        Codes own = fields_of(codes[piece / 2], piece, 0, 0xFF);
+        return dequantize({own.at[0] ^ 0x80 * EACH_BYTE, own.at[1] ^ 0x80 * EACH_BYTE}, 128,
+                          scales[piece / 2]);
     }
 };
 
@@ -87,12 +97,12 @@ struct Q4_0 {
 
     static DEVICE int input(int part, int piece) { return 32 * part + 8 * piece; }
 
-    DEVICE void load(Row row, int step, int part) {
+    DEVICE void load(Row row, u32 step, int part) {
         nibbles = row.words(0, 4 * step + part);
         scale = row.plane<u16>(4)[4 * step + part];
     }
 
-    DEVICE Words decode(int, int, int piece) const {
+    DEVICE Words decode(u32, int, int piece) const {
         return dequantize(nibbles_of(nibbles, piece), 8, scale);
     }
 };
@@ -100,23 +110,24 @@ struct Q4_0 {
 struct Q5_0 : Q4_0 {
     u32 high_bits;
 
-    DEVICE void load(Row row, int step, int part) {
+    DEVICE void load(Row row, u32 step, int part) {
         nibbles = row.words(0, 4 * step + part);
         high_bits = row.plane<u32>(4)[4 * step + part];
         scale = row.plane<u16>(5)[4 * step + part];
     }
 
-    DEVICE Words decode(int, int, int piece) const {
-        // The product puts each of four bits at bit 4 of a byte of its own.
-        auto spread = [](u32 bits) { return u64((bits & 0xF) * 0x02040810 & 0x10101010); };
-        u64 high = spread(high_bits >> 8 * piece) | spread(high_bits >> (8 * piece + 4)) << 32;
-        return dequantize(nibbles_of(nibbles, piece) | high, 16, scale);
+    DEVICE Words decode(u32, int, int piece) const {
+        // The product puts each of four bits in a byte of its own.
+        auto spread = [](u32 bits) { return (bits & 0xF) * 0x00204081 & EACH_BYTE; };
+        Codes high = {spread(high_bits >> 8 * piece), spread(high_bits >> (8 * piece + 4))};
+        return dequantize(nibbles_of(nibbles, piece, high), 16, scale);
     }
 };
 
-// A block is two steps of four groups. Its header is two F16, then a 6-bit multiplier of each per group.
+// A block is two steps of four groups. It has an F16 scale and minimum, and each group a multiplier of both.
 struct Q4_K {
-    Words nibbles, header;
+    Words nibbles;
+    u32 multipliers, scale_and_minimum;
 
     static DEVICE int group(int part, int piece) { return part / 2 * 2 + piece / 2; }
 
@@ -124,35 +135,30 @@ struct Q4_K {
         return 32 * group(part, piece) + part % 2 * 16 + piece % 2 * 8;
     }
 
-    DEVICE void load(Row row, int step, int part) {
+    DEVICE void load(Row row, u32 step, int part, int code_bits = 4) {
         nibbles = row.words(0, 4 * step + part);
-        header = row.words(4, step / 2);
+        multipliers = row.plane<u32>(code_bits)[2 * step + part / 2];
+        scale_and_minimum = row.plane<u32>(code_bits)[2 * row.inputs / STEP + step / 2];
     }
 
-    DEVICE Words decode(int step, int part, int piece, u64 high = 0) const {
-        auto multiplier = [&](u32 own, u32 shared) {
-            u32 four = step % 2 ? (shared & 0x0F0F0F0F) | (own >> 2 & 0x30303030) : own & 0x3F3F3F3F;
-            return four >> 8 * group(part, piece) & 0xFF;
-        };
-        u32 both = multiplier(header.at[1], header.at[3]) | multiplier(header.at[2], header.at[3] >> 4) << 8;
-        u32 scale_and_minimum = fma_pairs(to_pair(both, 0, 1, 0), header.at[0], 0);
-        return dequantize(nibbles_of(nibbles, piece) | high, 0, scale_and_minimum,
-                          scale_and_minimum >> 16 ^ F16_MINUS);
+    DEVICE Words decode(u32, int, int piece, Codes high = {}) const {
+        u32 own = to_pair(multipliers, piece / 2 * 2, piece / 2 * 2 + 1, 0);
+        u32 scale_and_offset = fma_pairs(own, scale_and_minimum ^ F16_MINUS << 16, 0);
+        return dequantize(nibbles_of(nibbles, piece, high), 0, scale_and_offset);
     }
 };
 
 struct Q5_K : Q4_K {
     Words high_bits;
 
-    DEVICE void load(Row row, int step, int part) {
-        nibbles = row.words(0, 4 * step + part);
+    DEVICE void load(Row row, u32 step, int part) {
+        Q4_K::load(row, step, part, 5);
         high_bits = row.words(4, step / 2 * 2 + part % 2);
-        header = row.words(5, step / 2);
     }
 
-    DEVICE Words decode(int step, int part, int piece) const {
-        u64 high = bytes_of(high_bits, piece) >> (step % 2 * 4 + group(part, piece)) & EACH_BYTE;
-        return Q4_K::decode(step, part, piece, high << 4);
+    DEVICE Words decode(u32 step, int part, int piece) const {
+        Codes high = fields_of(high_bits, piece, step % 2 * 4 + group(part, piece), 1);
+        return Q4_K::decode(step, part, piece, high);
     }
 };
 
@@ -164,16 +170,16 @@ struct Q6_K {
 
     static DEVICE int input(int part, int piece) { return Q8_0::input(part, piece); }
 
-    DEVICE void load(Row row, int step, int part) {
+    DEVICE void load(Row row, u32 step, int part) {
         nibbles = row.words(0, 4 * step + part);
         high_bits = row.words(4, 2 * step + part % 2);
         multipliers = row.plane<u64>(6)[step];
         scale = reinterpret_cast<const u16*>(row.plane<u64>(6) + row.inputs / STEP)[step / 2];
     }
 
-    DEVICE Words decode(int, int part, int piece) const {
-        u64 high = bytes_of(high_bits, piece) >> (piece / 2 * 4 + part / 2 * 2) & 3 * EACH_BYTE;
+    DEVICE Words decode(u32, int part, int piece) const {
+        Codes high = fields_of(high_bits, piece, piece / 2 * 4 + part / 2 * 2, 3);
         u32 multiplier = to_pair(u32(multipliers >> piece / 2 * 32) >> 8 * part ^ 0x80, 0, 0, 128);
-        return dequantize(nibbles_of(nibbles, piece) | high << 4, 32, fma_pairs(multiplier, scale, 0));
+        return dequantize(nibbles_of(nibbles, piece, high), 32, fma_pairs(multiplier, scale, 0));
     }
 };
