@@ -110,6 +110,23 @@ fn one_graph_follows_sequences_across_the_edge_of_a_page() {
 }
 
 #[test]
+fn a_page_read_from_one_engine_resumes_its_sequence_in_another() {
+    let Some(_gpu) = claim_gpu() else { return };
+    let (mut first, mut second) = (load("llama", GPU, 1), load("llama", GPU, 1));
+    let chunk = |tokens: &[u32], position, page| {
+        let mut batch = Batch::default();
+        batch.push(tokens, position, [PageId(page)], true);
+        batch
+    };
+    let mut page = vec![0; first.shape().page_bytes];
+    first.forward(&chunk(&[3, 1, 4, 1, 5], 0, 2)).unwrap();
+    first.storage().unwrap().read_item(Pool::Pages, PageId(2), 5, &mut page).unwrap();
+    second.storage().unwrap().write_item(Pool::Pages, PageId(7), &page).unwrap();
+    let expected = bits(first.forward(&chunk(&[9], 5, 2)).unwrap());
+    assert!(bits(second.forward(&chunk(&[9], 5, 7)).unwrap()) == expected);
+}
+
+#[test]
 fn shortlists_are_the_top_of_the_whole_rows() {
     let Some(_gpu) = claim_gpu() else { return };
     let (engine, batch): (&mut dyn Engine, _) = (&mut *load("llama", GPU, 1), decode_step(3, 0));
