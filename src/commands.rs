@@ -3,25 +3,33 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use reprise_control_plane::{EmbeddedStore, EtcdStore, Membership, Registration, Store};
+use reprise_control_plane::{EmbeddedStore, EtcdStore, Registration, Store};
 use reprise_worker::{Config, Dialer, DiskConfig, Failures, Model, Worker};
 use tokio::net::TcpListener;
 use tonic::Status;
-use tonic::transport::server::TcpIncoming;
 use tracing::info;
 
-use crate::flags::{Command, EtcdFlags, GrpcFlags, HttpFlags, ModelFlags, reachable_address};
+use crate::flags::{Command, DrainFlags, EtcdFlags, GrpcFlags, HttpFlags, ModelFlags, reachable_address};
+use crate::grpc::{Port, bequeath};
 use crate::shutdown::Shutdown;
+use crate::status;
+
+/// How long a request waits when its last worker is gone: enough for a small one to restart.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn run(command: Command) -> Result<()> {
     let shutdown = Shutdown::listen()?;
     let running = async {
         match command {
-            Command::Serve { model, workers, http } => serve(model, workers, http, &shutdown).await,
-            Command::Router { etcd, http } => router(etcd, http, &shutdown).await,
-            Command::Worker { etcd, model, grpc } => worker(etcd, model, grpc, &shutdown).await,
+            Command::Serve { model, workers, http, drain } => {
+                serve(model, workers, http, drain, &shutdown).await
+            }
+            Command::Router { etcd, http, drain } => router(etcd, http, drain, &shutdown).await,
+            Command::Worker { etcd, model, grpc, drain } => worker(etcd, model, grpc, drain, &shutdown).await,
+            Command::Status { url } => status::show(&url),
         }
     };
     tokio::select! {
@@ -30,7 +38,13 @@ pub async fn run(command: Command) -> Result<()> {
     }
 }
 
-async fn serve(model: ModelFlags, count: usize, http: HttpFlags, shutdown: &Shutdown) -> Result<()> {
+async fn serve(
+    model: ModelFlags,
+    count: usize,
+    http: HttpFlags,
+    drain: DrainFlags,
+    shutdown: &Shutdown,
+) -> Result<()> {
     let listener = listen_http(&http).await?;
     // Workers dial one another by name, which they can only once they all exist.
     let directory = Arc::new(OnceLock::<HashMap<String, reprise_proto::Client>>::new());
@@ -38,7 +52,9 @@ async fn serve(model: ModelFlags, count: usize, http: HttpFlags, shutdown: &Shut
     let peers: Dialer = Arc::new(move |name| {
         clients.get().and_then(|clients| clients.get(name)).cloned().ok_or_else(|| Status::not_found(name))
     });
-    let Some((workers, mut failures)) = start_workers(model, count, peers.clone(), shutdown).await? else {
+    let Some((workers, mut failures)) =
+        shutdown.unless_requested(start_workers(model, count, peers.clone())).await.transpose()?
+    else {
         return Ok(());
     };
     let store: Arc<dyn Store> = Arc::new(EmbeddedStore::default());
@@ -52,26 +68,34 @@ async fn serve(model: ModelFlags, count: usize, http: HttpFlags, shutdown: &Shut
     directory.get_or_init(|| clients);
     info!("listening on http://{}", listener.local_addr()?);
     let dialer: reprise_router::Dialer = Arc::new(move |record| Ok(peers(&record.address)?));
+    let config = router_config(&http, &drain, &workers);
     tokio::select! {
-        served = reprise_router::serve(listener, store, dialer, router_config(&http), shutdown.clone().requested()) => served?,
+        served = reprise_router::serve(listener, store, dialer, config, shutdown.clone().requested()) => served?,
         failure = failures.first() => return Err(failure.into()),
     }
     for worker in workers {
-        worker.bequeath("", &[]).await;
+        worker.drain(Duration::ZERO).await;
+        bequeath(&worker, "", &[]).await;
     }
     Ok(())
 }
 
-async fn router(etcd: EtcdFlags, http: HttpFlags, shutdown: &Shutdown) -> Result<()> {
+async fn router(etcd: EtcdFlags, http: HttpFlags, drain: DrainFlags, shutdown: &Shutdown) -> Result<()> {
     let listener = listen_http(&http).await?;
     let store = Arc::new(EtcdStore::connect(etcd.config()?).await?);
     info!("listening on http://{}", listener.local_addr()?);
     let dialer: reprise_router::Dialer = Arc::new(|record| Ok(reprise_proto::connect(&record.address)?));
-    Ok(reprise_router::serve(listener, store, dialer, router_config(&http), shutdown.clone().requested())
-        .await?)
+    let config = router_config(&http, &drain, &[]);
+    Ok(reprise_router::serve(listener, store, dialer, config, shutdown.clone().requested()).await?)
 }
 
-async fn worker(etcd: EtcdFlags, model: ModelFlags, grpc: GrpcFlags, shutdown: &Shutdown) -> Result<()> {
+async fn worker(
+    etcd: EtcdFlags,
+    model: ModelFlags,
+    grpc: GrpcFlags,
+    drain: DrainFlags,
+    shutdown: &Shutdown,
+) -> Result<()> {
     let listener =
         TcpListener::bind(&grpc.listen).await.with_context(|| format!("cannot listen on {}", grpc.listen))?;
     let local = listener.local_addr()?.to_string();
@@ -81,43 +105,38 @@ async fn worker(etcd: EtcdFlags, model: ModelFlags, grpc: GrpcFlags, shutdown: &
     let store = Arc::new(EtcdStore::connect(etcd.config()?).await?);
     let peers: Dialer =
         Arc::new(|address| reprise_proto::connect(address).map_err(|error| Status::from_error(error.into())));
-    let Some((mut workers, mut failures)) = start_workers(model, 1, peers, shutdown).await? else {
+    let name = grpc.name.unwrap_or_else(|| address.clone());
+    info!("worker {name} is listening on {local}");
+    let mut port = Port::new(listener);
+    let loading = port.during(start_workers(model, 1, peers));
+    let Some((mut workers, mut failures)) = shutdown.unless_requested(loading).await.transpose()? else {
         return Ok(());
     };
 
     let worker = workers.remove(0);
-    let name = grpc.name.unwrap_or_else(|| address.clone());
-    let registration =
-        Registration::start(store.clone(), worker.record(name.clone(), address.clone())).await?;
-    info!("worker {name} is listening on {local} and registered as {address}");
-    let leave = async {
-        shutdown.clone().requested().await;
-        registration.leave().await;
-        worker.bequeath(&address, &Membership::new(store).next().await).await;
-    };
-    let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let service = reprise_proto::service(worker.clone());
+    let record = worker.record(name, address);
     tokio::select! {
-        served = reprise_proto::server().serve_with_incoming_shutdown(service, connections, leave) => Ok(served?),
+        served = port.serve(worker, record, store, drain.drain_timeout, shutdown.clone()) => served,
         failure = failures.first() => Err(failure.into()),
     }
 }
 
-fn router_config(http: &HttpFlags) -> reprise_router::Config {
-    reprise_router::Config { keep_alive_interval: http.sse_ping_interval }
+fn router_config(http: &HttpFlags, drain: &DrainFlags, own_workers: &[Worker]) -> reprise_router::Config {
+    let conditions = Vec::from_iter(own_workers.iter().map(Worker::condition));
+    reprise_router::Config {
+        keep_alive_interval: http.sse_ping_interval,
+        patience: PATIENCE,
+        drain_delay: http.drain_delay,
+        drain_timeout: drain.drain_timeout,
+        is_stuck: Arc::new(move || conditions.iter().any(|condition| condition.borrow().stuck)),
+    }
 }
 
 async fn listen_http(HttpFlags { host, port, .. }: &HttpFlags) -> Result<TcpListener> {
     TcpListener::bind((host.as_str(), *port)).await.with_context(|| format!("cannot listen on {host}:{port}"))
 }
 
-/// `None` if a signal came first.
-async fn start_workers(
-    flags: ModelFlags,
-    count: usize,
-    dialer: Dialer,
-    shutdown: &Shutdown,
-) -> Result<Option<(Vec<Worker>, Failures)>> {
+async fn start_workers(flags: ModelFlags, count: usize, dialer: Dialer) -> Result<(Vec<Worker>, Failures)> {
     let devices = flags.device.clone();
     let config = Config {
         replicas: flags.replicas,
@@ -128,15 +147,10 @@ async fn start_workers(
         cache_bytes: flags.cache_ram.map(|size| size.as_u64()),
         disk: flags.cache_dir.clone().map(|root| DiskConfig { root, bytes: flags.cache_dir_size.as_u64() }),
         dialer,
+        stall_timeout: flags.stall_timeout,
     };
-    let started = async {
-        let model = tokio::task::spawn_blocking(|| open_model(flags)).await??;
-        Ok(Some(reprise_worker::launch(&model, devices, config, count).await?))
-    };
-    tokio::select! {
-        started = started => started,
-        () = shutdown.clone().requested() => Ok(None),
-    }
+    let model = tokio::task::spawn_blocking(|| open_model(flags)).await??;
+    Ok(reprise_worker::launch(&model, devices, config, count).await?)
 }
 
 fn open_model(flags: ModelFlags) -> Result<Arc<Model>> {

@@ -5,7 +5,9 @@
 mod affinity;
 mod commands;
 mod flags;
+mod grpc;
 mod shutdown;
+mod status;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

@@ -1,11 +1,7 @@
-//! SIGTERM and Ctrl-C: the first lets replies under way finish, and a second or a deadline ends the wait.
-
-use std::time::Duration;
+//! SIGTERM and Ctrl-C: the first starts a drain, and a second cuts it short.
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-
-const GRACE: Duration = Duration::from_secs(30);
 
 /// Counts the signals received.
 #[derive(Clone)]
@@ -29,10 +25,18 @@ impl Shutdown {
         self.signals(1).await;
     }
 
+    /// `None` if a signal comes first.
+    pub async fn unless_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            done = work => Some(done),
+            () = self.clone().requested() => None,
+        }
+    }
+
     pub async fn forced(mut self) {
         self.signals(1).await;
-        tracing::info!("stopping once the replies under way have finished, in {GRACE:?} at most");
-        let _ = tokio::time::timeout(GRACE, self.signals(2)).await;
+        tracing::info!("draining; a second signal stops at once");
+        self.signals(2).await;
     }
 
     async fn signals(&mut self, wanted: u32) {

@@ -13,6 +13,7 @@ use crate::{Error, Lease, Store, WorkerRecord};
 
 const LEASE_TTL: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+const LEAVE_LIMIT: Duration = Duration::from_secs(2);
 
 /// Dropping it leaves too, without waiting for the store.
 pub struct Registration {
@@ -34,7 +35,9 @@ impl Registration {
     /// Removes the record. If the store cannot be reached, the lease is left to expire.
     pub async fn leave(self) {
         drop(self.stop);
-        self.task.await.expect("the registration task does not panic");
+        if timeout(LEAVE_LIMIT, self.task).await.is_err() {
+            warn!("leaving without an answer from the store; the lease will expire");
+        }
     }
 }
 

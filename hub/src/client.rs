@@ -56,14 +56,19 @@ pub(crate) struct Client<'a> {
     repo: &'a str,
 }
 
+/// For any HTTPS that reprise speaks as a client.
+pub fn tls_config() -> TlsConfig {
+    #[expect(deprecated, reason = "ring has no post-quantum algorithms, but needs only a C compiler")]
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    tls.build()
+}
+
 impl<'a> Client<'a> {
     pub fn new(settings: &'a Settings, repo: &'a str) -> Self {
-        #[expect(deprecated, reason = "ring has no post-quantum algorithms, but needs only a C compiler")]
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(tls_config())
             .user_agent(concat!("reprise/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)

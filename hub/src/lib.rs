@@ -19,6 +19,7 @@ use crate::client::Client;
 pub use crate::error::Error;
 use crate::name::ModelName;
 use crate::settings::Settings;
+pub use client::tls_config;
 
 /// The path of a model's folder or GGUF file. `model` is a path, `org/repo` or `org/repo:QUANTIZATION`.
 ///

@@ -14,8 +14,12 @@ pub use generated::*;
 pub use prefix::{BLOCK_TOKENS, PrefixHash};
 pub use transport::{Client, connect, connect_in_process, server, service};
 
-/// Raised when a router and a worker of different versions would misunderstand each other.
+/// Routers and workers one version apart must work together, so that upgrades can roll. A version
+/// may therefore rely only on what the one before it already had.
 pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Requests that may wait for a slot at each replica.
+pub const MAX_WAITING: u32 = 256;
 
 /// The most alternatives a request may ask for with each token.
 pub const MAX_TOP_LOGPROBS: u32 = 100;

@@ -13,6 +13,8 @@ use crate::worker_server::{Worker, WorkerServer};
 
 /// Holds the largest tokenizers and prompts of millions of tokens; gRPC's default of 4 MiB does not.
 const MAX_MESSAGE_BYTES: usize = 128 << 20;
+/// Each stream has its own limit. A shared one would let slow clients silence the advertisements.
+const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,6 +28,7 @@ pub type Client = WorkerClient<Transport>;
 pub fn connect(address: &str) -> Result<Client, Error> {
     let channel = Endpoint::from_shared(format!("http://{address}"))?
         .tcp_nodelay(true)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)

@@ -7,11 +7,13 @@
 
 mod cluster;
 mod dialect;
+mod drain;
 mod error;
 mod generation;
 mod http;
 mod log;
 mod model;
+pub mod overview;
 mod parse;
 mod reply;
 mod request;
@@ -19,21 +21,35 @@ pub mod routing;
 mod sampling;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::serve::ListenerExt;
 use reprise_control_plane::{Store, WorkerRecord};
 use tokio::net::TcpListener;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use crate::cluster::Cluster;
+use crate::drain::Drain;
+
+/// For the last events to reach clients that are slow to read.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// Makes a client for a registered worker. It must not block: connecting is left to the first call.
 pub type Dialer = Arc<dyn Fn(&WorkerRecord) -> Result<reprise_proto::Client, tower::BoxError> + Send + Sync>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct Config {
     /// The seconds of silence after which a stream gets a comment. 0 or less is never.
     pub keep_alive_interval: f64,
+    /// How long a request that has been let in waits for a worker when there is none.
+    pub patience: Duration,
+    /// After `shutdown`, how long it is unready but still takes requests.
+    pub drain_delay: Duration,
+    /// And how long the replies under way then have to finish.
+    pub drain_timeout: Duration,
+    /// Whether a worker in this very process is stuck, so that only a restart will help.
+    pub is_stuck: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 /// Finds what would make routers reject a model card's `request_defaults`.
@@ -41,18 +57,29 @@ pub fn check_request_defaults(request_defaults: &[u8]) -> Result<(), impl std::e
     model::default_settings(request_defaults).map(drop)
 }
 
-/// Serves the workers registered in `store`. After `shutdown`, it finishes the replies under way.
+/// Serves the workers registered in `store`. After `shutdown`, it drains and returns.
 pub async fn serve(
     listener: TcpListener,
     store: Arc<dyn Store>,
     dialer: Dialer,
     config: Config,
-    shutdown: impl Future<Output = ()> + Send + 'static,
+    shutdown: impl Future<Output = ()>,
 ) -> std::io::Result<()> {
     let cluster = Arc::new(Cluster::new(dialer));
     let mut background = JoinSet::new();
     background.spawn(cluster.clone().track(store));
     // Fails only on a connection that has already closed.
     let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-    axum::serve(listener, http::app(cluster, config)).with_graceful_shutdown(shutdown).await
+    let (drain, (close, closed)) = (Drain::default(), oneshot::channel::<()>());
+    let app = http::app(cluster, config.clone(), drain.clone());
+    let stop = async {
+        shutdown.await;
+        drain.run(config.drain_delay, config.drain_timeout).await;
+        drop(close);
+        tokio::time::sleep(LINGER).await;
+    };
+    tokio::select! {
+        served = axum::serve(listener, app).with_graceful_shutdown(async { _ = closed.await }) => served,
+        () = stop => Ok(()),
+    }
 }

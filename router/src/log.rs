@@ -31,10 +31,12 @@ impl Drop for RequestLog {
             worker = ?self.work.worker,
             replica = self.work.replica,
             prompt = self.work.prompt_tokens,
+            expected = self.work.expected_tokens,
             matched = self.work.matched_tokens,
             resumed = self.work.cached_tokens,
             miss = self.work.miss_reason(),
             generated = self.work.generated_tokens,
+            moves = Some(self.work.moves).filter(|&moves| moves > 0),
             ms = self.started.elapsed().as_millis(),
             "request"
         );

@@ -33,6 +33,7 @@ impl Piece {
     }
 }
 
+#[derive(Clone)]
 pub enum Finish {
     EndOfReply,
     StopString(String),
@@ -55,6 +56,8 @@ pub struct Work {
     pub replica: u32,
     pub prompt_tokens: usize,
     pub cached_tokens: usize,
+    /// What routing expected to be cached.
+    pub expected_tokens: usize,
     pub matched_tokens: usize,
     pub miss: Option<Miss>,
     pub generated_tokens: usize,
@@ -62,6 +65,9 @@ pub struct Work {
     pub decode_steps: usize,
     pub prompt_ms: f64,
     pub generation_ms: f64,
+    /// How often it went on at another worker, and the tokens evaluated again for that.
+    pub moves: usize,
+    pub replayed_tokens: usize,
 }
 
 impl Work {
@@ -75,6 +81,8 @@ impl Work {
             decode_steps: self.decode_steps + other.decode_steps,
             prompt_ms: self.prompt_ms.max(other.prompt_ms),
             generation_ms: self.generation_ms.max(other.generation_ms),
+            moves: self.moves + other.moves,
+            replayed_tokens: self.replayed_tokens + other.replayed_tokens,
             ..self
         }
     }
@@ -85,6 +93,7 @@ impl Work {
             prompt_tokens: self.prompt_tokens + other.prompt_tokens,
             cached_tokens: self.cached_tokens + other.cached_tokens,
             matched_tokens: self.matched_tokens + other.matched_tokens,
+            expected_tokens: self.expected_tokens + other.expected_tokens,
             ..self.with_choice(other)
         }
     }
@@ -118,6 +127,8 @@ impl Work {
             "predicted_per_second": ratio(1e3 * steps, self.generation_ms),
             "worker": self.worker,
             "replica": self.replica,
+            "moves": self.moves,
+            "replayed_n": self.replayed_tokens,
         })
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use reprise_control_plane::{HashedPrompt, Publisher, ReplicaId};
-use reprise_proto::{Load, PrefixHash};
-use reprise_router::routing::{Routing, Ticket};
+use reprise_proto::{Load, MAX_WAITING, PrefixHash};
+use reprise_router::routing::{Route, Routing, Ticket};
 
 const SLOTS: u32 = 4;
 
@@ -43,7 +43,8 @@ impl Cluster {
 
     fn dispatch(&mut self, prompt: &[u32]) -> (Ticket, usize) {
         self.now += Duration::from_millis(1);
-        let (ticket, replica) = self.routing.route(&hashed(prompt), |_| true, self.now).unwrap();
+        let Route { ticket, replica, .. } =
+            self.routing.route(&hashed(prompt), |_| true, |_, _| true, self.now).unwrap();
         (ticket, *replica)
     }
 
@@ -213,7 +214,8 @@ fn a_restarted_replica_has_lost_its_entries_and_its_requests() {
     let prompt = cluster.after(&[], 1000);
     let warm = cluster.turn(&prompt, 10).0;
     let elsewhere = hashed(&prompt[..100]);
-    let (ticket, _) = cluster.routing.route(&elsewhere, |&replica| replica != warm, cluster.now).unwrap();
+    let Route { ticket, .. } =
+        cluster.routing.route(&elsewhere, |&replica| replica != warm, |_, _| true, cluster.now).unwrap();
     cluster.routing.prefilled(ticket);
     cluster.routing.finish(ticket, cluster.now);
     let (orphan, replica) = cluster.dispatch(&prompt);
@@ -223,4 +225,25 @@ fn a_restarted_replica_has_lost_its_entries_and_its_requests() {
     cluster.replicas[warm] = cluster.start(warm);
     cluster.routing.finish(orphan, cluster.now);
     assert_ne!(cluster.dispatch(&prompt).1, warm);
+}
+
+#[test]
+fn a_request_sent_away_is_told_of_the_warm_replica_if_it_may_pull_from_it() {
+    for may_pull in [false, true] {
+        let mut cluster = Cluster::new(2);
+        let prompt = cluster.after(&[], 200);
+        let (warm, _) = cluster.turn(&prompt, 8);
+        let route =
+            cluster.routing.route(&hashed(&prompt), |&replica| replica != warm, |_, _| may_pull, cluster.now);
+        assert_eq!(route.unwrap().source, may_pull.then_some((&warm, 199)));
+    }
+}
+
+#[test]
+fn a_replica_with_a_full_queue_is_given_no_more() {
+    let mut cluster = Cluster::new(1);
+    let tickets = Vec::from_iter((0..SLOTS + MAX_WAITING).map(|_| cluster.dispatch(&[1]).0));
+    assert!(cluster.routing.route(&hashed(&[1]), |_| true, |_, _| true, cluster.now).is_none());
+    cluster.routing.finish(tickets[0], cluster.now);
+    assert_eq!(cluster.dispatch(&[1]).1, 0);
 }

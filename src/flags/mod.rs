@@ -7,6 +7,7 @@ pub mod llama_server;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
@@ -36,6 +37,8 @@ pub enum Command {
         http: HttpFlags,
         #[command(flatten)]
         model: ModelFlags,
+        #[command(flatten)]
+        drain: DrainFlags,
     },
     /// Serve the HTTP APIs from the workers registered in etcd
     #[command(allow_negative_numbers = true)]
@@ -44,6 +47,8 @@ pub enum Command {
         etcd: EtcdFlags,
         #[command(flatten)]
         http: HttpFlags,
+        #[command(flatten)]
+        drain: DrainFlags,
     },
     /// Load a model and register in etcd
     #[command(allow_negative_numbers = true)]
@@ -54,6 +59,14 @@ pub enum Command {
         grpc: GrpcFlags,
         #[command(flatten)]
         model: ModelFlags,
+        #[command(flatten)]
+        drain: DrainFlags,
+    },
+    /// Show a router's workers with their load, cache use and hit rate
+    Status {
+        /// The router's address
+        #[arg(long, env = "REPRISE_URL", default_value = "http://127.0.0.1:8080")]
+        url: String,
     },
 }
 
@@ -61,7 +74,7 @@ impl Command {
     pub fn cpu_range(&self) -> Option<&RangeInclusive<usize>> {
         match self {
             Self::Serve { model, .. } | Self::Worker { model, .. } => model.cpu_range.as_ref(),
-            Self::Router { .. } => None,
+            Self::Router { .. } | Self::Status { .. } => None,
         }
     }
 }
@@ -78,6 +91,16 @@ pub struct HttpFlags {
     // Under the shortest idle limits that proxies are run with.
     #[arg(long, env = "REPRISE_SSE_PING_INTERVAL", value_name = "SECONDS", default_value_t = 3.0)]
     pub sse_ping_interval: f64,
+    /// After SIGTERM, how long to go on taking requests while /health says 503
+    #[arg(long, env = "REPRISE_DRAIN_DELAY", value_name = "SECONDS", default_value = "0", value_parser = seconds)]
+    pub drain_delay: Duration,
+}
+
+#[derive(Args)]
+pub struct DrainFlags {
+    /// After SIGTERM, how long replies have to finish; then a worker moves them and a router ends them
+    #[arg(long, env = "REPRISE_DRAIN_TIMEOUT", value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    pub drain_timeout: Duration,
 }
 
 #[derive(Args)]
@@ -135,6 +158,9 @@ pub struct ModelFlags {
     /// What each worker may keep there, in MiB or with a unit
     #[arg(long, env = "REPRISE_CACHE_DIR_SIZE", value_name = "SIZE", default_value = "32GiB", value_parser = size)]
     pub cache_dir_size: ByteSize,
+    /// The engine counts as stuck when a step takes this long beyond ten times what its pace suggests
+    #[arg(long, env = "REPRISE_STALL_TIMEOUT", value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    pub stall_timeout: Duration,
     #[command(flatten)]
     pub defaults: DefaultFlags,
 }
@@ -149,6 +175,11 @@ fn count_or_auto(text: &str) -> Result<Auto<usize>, String> {
         (_, Ok(count @ 1..=MAX_COUNT)) => Ok(Some(count as usize)),
         _ => Err(format!("it must be 1 to {MAX_COUNT}, or auto")),
     }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("it must be a number of seconds, 0 or more")
 }
 
 fn slots(text: &str) -> Result<usize, String> {

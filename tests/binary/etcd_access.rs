@@ -4,11 +4,12 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 
 use crate::etcd::Etcd;
-use crate::process::{LLAMA, Process, Server, command, eventually, tokens};
+use crate::process::{LLAMA, Process, Server, command, eventually, signal, tokens};
 
 const PASSWORD: &str = "correct-horse";
 
@@ -47,14 +48,7 @@ fn any_one_member_of_three_may_be_down_or_frozen() {
 
     // The second member is now the one in use.
     members[0].restart();
-    assert!(
-        Command::new("sh")
-            .arg("-c")
-            .arg(format!("kill -STOP {}", members[1].pid()))
-            .status()
-            .unwrap()
-            .success()
-    );
+    signal(members[1].pid(), Signal::SIGSTOP);
     eventually("the others have a leader", || members[0].is_healthy() && members[2].is_healthy());
     let _second = join(&router, &flags, "second");
 

@@ -1,19 +1,27 @@
 //! Black-box tests: they start the `reprise` binary and speak HTTP to it.
 
 mod bad_input;
+mod chaos;
 mod cluster;
+mod drain;
 #[path = "../../control-plane/tests/support/etcd.rs"]
 mod etcd;
 mod etcd_access;
 mod exactness;
+mod failover;
 mod files;
+mod fleet;
+mod health;
 mod length;
 mod lifecycle;
 mod llama_server;
+mod network;
+mod outages;
 mod process;
 mod prompts;
 mod real_model;
 mod reuse;
+mod routers;
 mod routes;
 mod sampling;
 mod streaming;

@@ -5,6 +5,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 pub const LLAMA: &str = "tests/fixtures/llama";
@@ -34,6 +36,10 @@ pub fn command(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_reprise"));
     command.args(arguments.split_whitespace()).current_dir(env!("CARGO_MANIFEST_DIR"));
     command
+}
+
+pub fn signal(pid: u32, which: Signal) {
+    kill(Pid::from_raw(pid as i32), which).unwrap();
 }
 
 pub struct Process {
@@ -68,10 +74,16 @@ impl Process {
         Err(seen)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, which: Signal) {
+        signal(self.pid(), which);
+    }
+
     pub fn terminate(&self) {
-        assert!(
-            Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status().unwrap().success()
-        );
+        self.signal(Signal::SIGTERM);
     }
 
     pub fn wait(&mut self) -> ExitStatus {
@@ -99,11 +111,7 @@ impl Server {
 
     fn of(process: Process) -> Result<Self, String> {
         let url = process.await_log("listening on ")?;
-        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        Ok(Self {
-            process,
-            client: Client { url, agent: config.timeout_global(Some(PATIENCE)).build().into() },
-        })
+        Ok(Self { process, client: Client::new(url) })
     }
 
     pub fn serve(arguments: &str) -> Self {
@@ -126,6 +134,11 @@ pub struct Client {
 pub type Response = ureq::http::Response<ureq::Body>;
 
 impl Client {
+    pub fn new(url: String) -> Self {
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        Self { url, agent: config.timeout_global(Some(PATIENCE)).build().into() }
+    }
+
     pub fn await_health(&self, status: u16) {
         eventually(&format!("health is {status}"), || self.get("/health").0 == status);
     }
@@ -158,8 +171,16 @@ impl Client {
 
     /// The data of each event of a streamed `/completion`. Dropping the iterator hangs up.
     pub fn stream(&self, prompt: &[u64], count: i64) -> impl Iterator<Item = Value> + use<> {
-        let body = json!({"prompt": prompt, "n_predict": count, "ignore_eos": true, "stream": true});
-        let response = self.send("/completion", &body.to_string());
+        self.events(json!({"prompt": prompt, "n_predict": count, "ignore_eos": true}))
+    }
+
+    pub fn events(&self, body: Value) -> impl Iterator<Item = Value> + use<> {
+        self.events_from("/completion", body)
+    }
+
+    pub fn events_from(&self, path: &str, mut body: Value) -> impl Iterator<Item = Value> + use<> {
+        body["stream"] = true.into();
+        let response = self.send(path, &body.to_string());
         assert_eq!(response.status(), 200);
         let lines = BufReader::new(response.into_body().into_reader()).lines().map(Result::unwrap);
         lines.filter_map(|line| Some(serde_json::from_str(line.strip_prefix("data: ")?).unwrap()))

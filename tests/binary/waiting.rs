@@ -17,7 +17,7 @@ fn endless_prompt() -> Value {
 }
 
 /// Sends a request, and leaves its reply unread.
-fn open(client: &Client, body: &Value) -> TcpStream {
+pub fn open(client: &Client, body: &Value) -> TcpStream {
     let (mut connection, body) =
         (TcpStream::connect(&client.url["http://".len()..]).unwrap(), body.to_string());
     write!(

@@ -1,18 +1,18 @@
 //! A replica as the service sees it: its figures, its queue, and its tiers.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use reprise_control_plane::WorkerRecord;
-use reprise_proto::Source;
+use reprise_proto::{MAX_WAITING, Source};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 use tracing::info;
 
-use crate::replica::Job;
+use crate::pulse::Pulse;
+use crate::replica::{Job, Replica};
 use crate::tiers::{Tiers, WriteBehind, hand_over};
 
-/// Requests that may wait for a slot at each replica.
-const MAX_WAITING: usize = 256;
 /// Bounds the memory and the time that leaving takes.
 const MAX_BEQUEATHED_TOKENS: usize = 16 << 20;
 
@@ -27,6 +27,7 @@ pub struct ReplicaInfo {
 pub struct ReplicaHandle {
     pub info: ReplicaInfo,
     pub tiers: Tiers,
+    pub pulse: Pulse,
     write_behind: Option<WriteBehind>,
     places: Arc<Semaphore>,
 }
@@ -34,10 +35,12 @@ pub struct ReplicaHandle {
 impl ReplicaHandle {
     pub async fn new(info: ReplicaInfo, tiers: Tiers) -> Self {
         let write_behind = tiers.disk.is_some().then(|| WriteBehind::start(tiers.clone()));
-        let for_replica = write_behind.clone();
+        let pulse = Pulse::default();
+        let for_replica = (write_behind.clone(), pulse.clone());
         // A replica that has stopped already reports that by itself.
-        let _ = tiers.mailbox.post(|replica| replica.write_behind = for_replica).await;
-        Self { info, tiers, write_behind, places: Arc::new(Semaphore::new(info.slots + MAX_WAITING)) }
+        let _ = tiers.mailbox.post(|replica| (replica.write_behind, replica.pulse) = for_replica).await;
+        let places = Arc::new(Semaphore::new(info.slots + MAX_WAITING as usize));
+        Self { info, tiers, pulse, write_behind, places }
     }
 
     pub fn take_place(&self) -> Result<OwnedSemaphorePermit, Status> {
@@ -46,12 +49,20 @@ impl ReplicaHandle {
     }
 
     pub async fn submit(&self, job: Job, source: Option<Source>) -> Result<(), Status> {
+        self.pulse.expect(Instant::now());
         if source.is_none() && self.tiers.disk.is_none() {
             return self.tiers.mailbox.post(|replica| replica.submit(job)).await;
         }
         // A task of its own, so that a transfer is never dropped half way.
         tokio::spawn(self.tiers.clone().submit(job, source));
         Ok(())
+    }
+
+    /// Gives the requests under way `deadline` to finish, and the rest back to their routers.
+    pub async fn drain(&self, deadline: Duration) {
+        let all_places = self.places.acquire_many(self.info.slots as u32 + MAX_WAITING);
+        let _late = tokio::time::timeout(deadline, all_places).await;
+        let _stopped = self.tiers.mailbox.post(Replica::hand_back).await;
     }
 
     /// Writes the cache to disk, and has `peers` pull its most recent chats from `source`, which is us.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use reprise_engine::{Device, Devices, Pool};
@@ -41,6 +42,8 @@ pub struct Config {
     pub disk: Option<DiskConfig>,
     /// For pulling state from other replicas.
     pub dialer: Dialer,
+    /// How far a step may overrun before the worker counts as stuck.
+    pub stall_timeout: Duration,
 }
 
 #[derive(Clone)]
@@ -88,7 +91,9 @@ pub async fn launch(
                 .start(failures.clone())
         });
         let replicas = futures::future::try_join_all(replicas);
-        async { Ok::<_, Error>(Worker::new(model.clone(), replicas.await?, advertiser)) }
+        async {
+            Ok::<_, Error>(Worker::new(model.clone(), replicas.await?, advertiser, config.stall_timeout))
+        }
     });
     let workers = futures::future::try_join_all(workers).await;
     progress.finish_and_clear();

@@ -6,12 +6,14 @@
 mod advertiser;
 mod budget;
 mod cache;
+mod condition;
 mod error;
 mod handle;
 mod launch;
 mod mailbox;
 mod model;
 mod placement;
+mod pulse;
 mod replica;
 mod reply;
 pub mod sampler;
@@ -19,6 +21,7 @@ mod scheduler;
 mod service;
 mod tiers;
 
+pub use condition::Condition;
 pub use error::Error;
 pub use launch::{Config, DiskConfig, Failures, launch};
 pub use model::Model;

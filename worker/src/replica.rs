@@ -11,6 +11,7 @@ use tonic::Status;
 use crate::advertiser::Advertiser;
 use crate::cache::{Cache, Chore, Item, Namespace, Parcel};
 use crate::mailbox::{Call, stopped};
+use crate::pulse::Pulse;
 use crate::reply::Reply;
 use crate::sampler::{Logits, Sampler};
 use crate::scheduler::{Scheduler, Step};
@@ -38,6 +39,10 @@ pub struct Replica {
     step: Step,
     pub prefill_tokens_per_second: Option<f32>,
     pub write_behind: Option<WriteBehind>,
+    pub pulse: Pulse,
+    prompt_tokens: u64,
+    reused_tokens: u64,
+    is_leaving: bool,
     /// Met outside a step.
     failure: Option<reprise_engine::Error>,
 }
@@ -61,6 +66,10 @@ impl Replica {
             step,
             prefill_tokens_per_second: None,
             write_behind: None,
+            pulse: Pulse::default(),
+            prompt_tokens: 0,
+            reused_tokens: 0,
+            is_leaving: false,
             failure: None,
         };
         replica.advertise();
@@ -71,7 +80,9 @@ impl Replica {
     pub fn run(mut self, mut calls: mpsc::Receiver<Call>) -> reprise_engine::Result<()> {
         loop {
             if self.scheduler.is_idle() {
+                self.pulse.rest();
                 let Some(call) = calls.blocking_recv() else { return Ok(()) };
+                self.pulse.begin(0, Instant::now());
                 call(&mut self);
             }
             for _ in 0..calls.len() {
@@ -142,7 +153,19 @@ impl Replica {
     }
 
     pub fn submit(&mut self, job: Job) {
+        if self.is_leaving {
+            return job.reply.hand_back();
+        }
         self.scheduler.submit(job.reply, job.namespace, job.prompt, job.skip_cache);
+    }
+
+    /// Gives every request back to its router, now and from now on. What they evaluated stays cached.
+    pub fn hand_back(&mut self) {
+        self.is_leaving = true;
+        self.scheduler.cancel(|reply| {
+            reply.hand_back();
+            true
+        });
     }
 
     fn step(&mut self) -> reprise_engine::Result<()> {
@@ -151,6 +174,7 @@ impl Replica {
             return Ok(());
         }
         let started = Instant::now();
+        self.pulse.begin(self.step.batch.tokens().len(), started);
         self.scheduler
             .running_mut()
             .for_each(|(sequence, done)| Reply::mark_running(sequence, done, started));
@@ -169,6 +193,10 @@ impl Replica {
         };
         self.scheduler.finish_step(|sequence| {
             let logits = rows.next().expect("the batch asked for this sequence's logits");
+            if sequence.generated_tokens() == 0 {
+                self.prompt_tokens += sequence.tokens().len() as u64;
+                self.reused_tokens += sequence.resumption().position as u64;
+            }
             Reply::advance(sequence, logits, &mut self.sampler)
         });
         self.measure_speed(started.elapsed());
@@ -177,6 +205,7 @@ impl Replica {
 
     fn measure_speed(&mut self, elapsed: Duration) {
         let tokens = self.step.batch.tokens().len();
+        self.pulse.measure(tokens, elapsed);
         if tokens >= MIN_TOKENS_TO_MEASURE {
             let speed = tokens as f32 / elapsed.as_secs_f32();
             let average = self.prefill_tokens_per_second.get_or_insert(speed);
@@ -186,7 +215,8 @@ impl Replica {
 
     fn advertise(&mut self) {
         let prefill_tokens_per_second = self.prefill_tokens_per_second.unwrap_or(0.0);
-        let load = Load { prefill_tokens_per_second, ..self.scheduler.load() };
+        let Self { prompt_tokens, reused_tokens, .. } = *self;
+        let load = Load { prefill_tokens_per_second, prompt_tokens, reused_tokens, ..self.scheduler.load() };
         self.advertiser.publish(self.index, self.scheduler.cache.take_changes(), load);
     }
 }

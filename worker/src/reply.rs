@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tonic::Status;
 
 use crate::Model;
+use crate::condition::draining;
 use crate::sampler::{self, History, Logits, Sampler};
 use crate::scheduler::Sequence;
 
@@ -19,6 +20,8 @@ pub type Events = mpsc::Receiver<Result<GenerateEvent, Status>>;
 
 pub struct ReplySettings {
     pub sampling: Sampling,
+    /// The reply's tokens that other workers wrote. They end the prompt.
+    pub earlier_tokens: usize,
     pub max_tokens: usize,
     pub top_logprobs: Option<usize>,
     pub logprobs_after_stages: bool,
@@ -54,6 +57,11 @@ impl Reply {
 
     pub fn is_cancelled(&self) -> bool {
         self.events.is_closed()
+    }
+
+    /// Asks the router to go on elsewhere.
+    pub fn hand_back(&self) {
+        let _ = self.events.try_send(Err(draining()));
     }
 
     /// Called before each step of a sequence that has a slot, of whose tokens `done` are evaluated.
@@ -97,7 +105,8 @@ impl Reply {
         if *max_tokens == 0 {
             return reply.finish(FinishReason::Length);
         }
-        let history = History { tokens: sequence.tokens(), generated: index, spellings: &model.spellings };
+        let generated = reply.settings.earlier_tokens + index;
+        let history = History { tokens: sequence.tokens(), generated, spellings: &model.spellings };
         let Some(id) = sampler.sample(logits, sampling, history) else {
             let cause = "no token can be chosen: all are banned, or the model's logits are not finite";
             let _ = reply.events.try_send(Err(Status::invalid_argument(cause)));

@@ -3,24 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::future::{join_all, ready};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use reprise_control_plane::{ReplicaRecord, WorkerRecord};
 use reprise_proto::{
     AdoptRequest, AdoptResponse, Advertisement, DescribeRequest, GenerateEvent, GenerateRequest, LogitBias,
     MAX_TOP_LOGPROBS, ModelCard, PROTOCOL_VERSION, PullChunk, PullRequest, Source, WatchCacheRequest,
     worker_server,
 };
-use tokio_stream::wrappers::{BroadcastStream, ReceiverStream};
+use tokio::sync::watch;
+use tokio_stream::wrappers::{BroadcastStream, ReceiverStream, WatchStream};
 use tonic::{Request, Response, Status};
 
 use crate::Model;
 use crate::advertiser::Advertiser;
+use crate::condition::{Condition, draining, monitor};
 use crate::handle::ReplicaHandle;
 use crate::replica::Job;
 use crate::reply::{Reply, ReplySettings};
 use crate::tiers::Prefix;
-
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The replicas of one model, as a gRPC service. Clones share them.
 #[derive(Clone)]
@@ -28,18 +29,20 @@ pub struct Worker {
     model: Arc<Model>,
     replicas: Arc<[ReplicaHandle]>,
     advertiser: Arc<Advertiser>,
+    condition: watch::Sender<Condition>,
     vocab_size: usize,
     context_size: usize,
 }
 
 impl Worker {
-    pub(crate) fn new(model: Arc<Model>, replicas: Vec<ReplicaHandle>, advertiser: Arc<Advertiser>) -> Self {
-        let alive = Arc::downgrade(&advertiser);
-        tokio::spawn(async move {
-            while alive.upgrade().map(|advertiser| advertiser.heartbeat()).is_some() {
-                tokio::time::sleep(HEARTBEAT_INTERVAL).await;
-            }
-        });
+    pub(crate) fn new(
+        model: Arc<Model>,
+        replicas: Vec<ReplicaHandle>,
+        advertiser: Arc<Advertiser>,
+        stall_timeout: Duration,
+    ) -> Self {
+        let pulses = replicas.iter().map(|replica| replica.pulse.clone()).collect();
+        let condition = monitor(&advertiser, pulses, stall_timeout);
         let context_size =
             replicas.iter().map(|replica| replica.info.context_size).fold(usize::MAX, usize::min);
         Self {
@@ -48,6 +51,7 @@ impl Worker {
             context_size,
             replicas: replicas.into(),
             advertiser,
+            condition,
         }
     }
 
@@ -70,13 +74,32 @@ impl Worker {
         }
     }
 
+    pub fn condition(&self) -> watch::Receiver<Condition> {
+        self.condition.subscribe()
+    }
+
+    /// Takes no more requests, gives those under way `deadline` to finish, and has routers move the rest.
+    pub async fn drain(&self, deadline: Duration) {
+        self.condition.send_modify(|condition| condition.draining = true);
+        self.advertiser.heartbeat();
+        join_all(self.replicas.iter().map(|replica| replica.drain(deadline))).await;
+    }
+
+    /// Has routers forget the worker.
+    pub fn leave(&self) {
+        self.condition.send_modify(|condition| condition.gone = true);
+    }
+
     /// For a worker at `address` that is about to stop: flushes the disk tier, and has those of `peers`
     /// that compute the same bits pull its most recent chats. It must still be serving gRPC.
     pub async fn bequeath(&self, address: &str, peers: &[WorkerRecord]) {
         let replicas = (0..).zip(&*self.replicas);
         let source = |replica| Source { address: address.into(), replica, position: 0 };
-        futures::future::join_all(replicas.map(|(index, replica)| replica.bequeath(source(index), peers)))
-            .await;
+        join_all(replicas.map(|(index, replica)| replica.bequeath(source(index), peers))).await;
+    }
+
+    fn check_open(&self) -> Result<(), Status> {
+        if self.condition.borrow().draining { Err(draining()) } else { Ok(()) }
     }
 
     fn replica(&self, index: u32) -> Result<&ReplicaHandle, Status> {
@@ -89,6 +112,10 @@ impl Worker {
         let (prompt, context, vocabulary) = (request.prompt.len(), self.context_size, self.vocab_size);
         if !(1..context).contains(&prompt) {
             return Err(format!("the prompt has {prompt} tokens; it needs from 1 to {}", context - 1));
+        }
+        let earlier_tokens = request.generated_tokens as usize;
+        if earlier_tokens >= prompt {
+            return Err(format!("{earlier_tokens} of only {prompt} tokens are said to be the reply"));
         }
         let mut sampling = request.sampling.clone().ok_or("the request has no sampling settings")?;
         let mut tokens = request.prompt.iter().chain(sampling.logit_bias.iter().map(|entry| &entry.token));
@@ -104,6 +131,7 @@ impl Worker {
         }
         Ok(ReplySettings {
             sampling,
+            earlier_tokens,
             max_tokens: (context - prompt).min(request.max_tokens.unwrap_or(u32::MAX) as usize),
             top_logprobs: request.top_logprobs.map(|count| count as usize),
             logprobs_after_stages: request.logprobs_after_stages,
@@ -127,6 +155,7 @@ impl worker_server::Worker for Worker {
         &self,
         request: Request<GenerateRequest>,
     ) -> Result<Response<Self::GenerateStream>, Status> {
+        self.check_open()?;
         let request = request.into_inner();
         let settings = self.check(&request).map_err(Status::invalid_argument)?;
         let GenerateRequest { request_id, replica: index, namespace, prompt, skip_cache, source, .. } =
@@ -155,6 +184,7 @@ impl worker_server::Worker for Worker {
     }
 
     async fn adopt(&self, request: Request<AdoptRequest>) -> Result<Response<AdoptResponse>, Status> {
+        self.check_open()?;
         let AdoptRequest { replica, namespace, tokens, source } = request.into_inner();
         let source = source.ok_or_else(|| Status::invalid_argument("there is no source to pull from"))?;
         let adopted =
@@ -165,11 +195,20 @@ impl worker_server::Worker for Worker {
 
     async fn watch_cache(
         &self,
-        _: Request<WatchCacheRequest>,
+        request: Request<WatchCacheRequest>,
     ) -> Result<Response<Self::WatchCacheStream>, Status> {
+        if request.into_inner().model_id != self.model.card.model_id {
+            return Err(Status::failed_precondition("another model is served at its address now"));
+        }
+        let condition = self.condition();
+        condition.borrow().absence().map_or(Ok(()), Err)?;
         let (snapshots, later) = self.advertiser.subscribe();
         let later = BroadcastStream::new(later)
             .map(|message| message.map_err(|lag| Status::data_loss(lag.to_string())));
-        Ok(Response::new(stream::iter(snapshots).map(Ok).chain(later).boxed()))
+        let absence =
+            WatchStream::new(self.condition()).filter_map(|condition| ready(condition.absence().map(Err)));
+        let messages = stream::iter(snapshots).map(Ok).chain(stream::select(later, absence));
+        let marked = move |message| Advertisement { draining: condition.borrow().draining, ..message };
+        Ok(Response::new(messages.map_ok(marked).boxed()))
     }
 }

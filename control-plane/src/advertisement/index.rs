@@ -7,6 +7,9 @@ use reprise_proto::{Advertisement, CacheEntry};
 use super::positions::Positions;
 use super::{Depths, Digest, HashedPrompt, ReplicaId};
 
+/// Bounds a router's memory. It covers 16 million tokens; what a replica holds beyond goes unnoticed.
+const MAX_POSITIONS: usize = 1 << 18;
+
 /// The index no longer mirrors a replica, and needs a new snapshot of it.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OutOfSync {
@@ -84,6 +87,11 @@ impl CacheIndex {
         self.positions.depths(prompt, self.mirrors.len())
     }
 
+    /// How many positions the replica is known to have advertised.
+    pub fn advertised(&self, replica: ReplicaId) -> usize {
+        self.mirrors[replica.0].advertised.len()
+    }
+
     fn try_apply(&mut self, replica: ReplicaId, message: &Advertisement) -> Result<(), OutOfSync> {
         if message.snapshot {
             self.forget_advertised(replica);
@@ -98,19 +106,16 @@ impl CacheIndex {
         let mirror = &mut self.mirrors[replica.0];
         mirror.sequence = Some(message.sequence);
         for entry in &message.added {
-            if mirror.advertised.insert(*entry) {
-                mirror.digest.toggle(entry);
-                if !mirror.expected.contains_key(entry) {
-                    self.positions.insert(replica, entry);
-                }
+            mirror.digest.toggle(entry);
+            let is_new = mirror.advertised.len() < MAX_POSITIONS && mirror.advertised.insert(*entry);
+            if is_new && !mirror.expected.contains_key(entry) {
+                self.positions.insert(replica, entry);
             }
         }
         for entry in &message.removed {
-            if mirror.advertised.remove(entry) {
-                mirror.digest.toggle(entry);
-                if !mirror.expected.contains_key(entry) {
-                    self.positions.remove(replica, entry);
-                }
+            mirror.digest.toggle(entry);
+            if mirror.advertised.remove(entry) && !mirror.expected.contains_key(entry) {
+                self.positions.remove(replica, entry);
             }
         }
         if mirror.digest.0 == message.digest { Ok(()) } else { Err(OutOfSync::Digest) }
@@ -131,6 +136,19 @@ mod tests {
 
     use super::*;
     use crate::Publisher;
+
+    #[test]
+    fn positions_past_the_limit_are_left_out_and_the_mirror_stays_in_step() {
+        let entry = |hash| CacheEntry { blocks_hash: hash, depth: 64, hash };
+        let entries = Vec::from_iter((0..MAX_POSITIONS as u64 + 10).map(entry));
+        let (mut index, mut publisher) = (CacheIndex::default(), Publisher::new(0));
+        let replica = index.add_replica();
+        index.apply(replica, &publisher.snapshot()).unwrap();
+        index.apply(replica, &publisher.update(entries.clone(), vec![], Load::default())).unwrap();
+        assert_eq!(index.advertised(replica), MAX_POSITIONS);
+        index.apply(replica, &publisher.update(vec![], entries, Load::default())).unwrap();
+        assert!(index.positions.is_empty());
+    }
 
     #[test]
     fn entries_last_while_advertised_or_expected_and_leave_nothing_behind() {

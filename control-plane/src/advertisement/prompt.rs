@@ -14,6 +14,12 @@ impl HashedPrompt {
         Self { tokens, edges }
     }
 
+    pub fn followed_by(&self, more: &[u32]) -> Self {
+        let (tokens, last) = ([&self.tokens, more].concat(), self.edges.len() - 1);
+        let later = self.edges[last].blocks(&tokens[last * BLOCK_TOKENS..]);
+        Self { edges: self.edges.iter().copied().chain(later).collect(), tokens }
+    }
+
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
     }

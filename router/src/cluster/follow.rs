@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use reprise_control_plane::{OutOfSync, WorkerRecord};
 use reprise_proto::{Advertisement, Client, DescribeRequest, PROTOCOL_VERSION, WatchCacheRequest};
+use tokio::sync::watch::Sender;
 use tokio::task::spawn_blocking;
 use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
@@ -25,7 +27,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 enum Break {
-    #[error("it speaks protocol version {0}, and this router {PROTOCOL_VERSION}")]
+    #[error("it speaks protocol version {0}, more than one from this router's {PROTOCOL_VERSION}")]
     Version(u32),
     #[error("cannot dial it: {0}")]
     Dial(BoxError),
@@ -43,41 +45,70 @@ enum Break {
     Card(BoxError),
 }
 
-pub async fn follow(cluster: Arc<Cluster>, record: WorkerRecord) {
-    let mut follower = Follower { cluster, worker: Arc::new(record), last_reason: None };
+/// A worker that the router knows of.
+pub struct Followed {
+    pub record: Arc<WorkerRecord>,
+    pub registered: AtomicBool,
+    /// Why it is out of rotation.
+    problem: Mutex<Option<String>>,
+}
+
+impl Followed {
+    pub fn new(record: WorkerRecord) -> Self {
+        Self { record: Arc::new(record), registered: AtomicBool::new(true), problem: Mutex::default() }
+    }
+
+    pub fn problem(&self) -> MutexGuard<'_, Option<String>> {
+        self.problem.lock().expect("no holder of the lock panics")
+    }
+
+    /// Logs each reason once, and not with each retry.
+    fn report(&self, reason: &Break) {
+        let reason = reason.to_string();
+        if self.problem().replace(reason.clone()).as_ref() != Some(&reason) {
+            warn!(worker = ?self.record.name, address = ?self.record.address, reason, "out of rotation");
+        }
+    }
+}
+
+/// Ends only when the worker is both unregistered and out of reach: a lapsed lease may be etcd's fault.
+pub async fn follow(cluster: Arc<Cluster>, followed: Arc<Followed>) {
+    let follower = Follower { cluster, worker: followed.record.clone(), followed };
     loop {
         let Err(reason) = follower.connect().await;
-        follower.report(&reason);
+        follower.followed.report(&reason);
         sleep(RETRY_INTERVAL).await;
+        if follower.cluster.forget_if_unregistered(&follower.followed) {
+            return;
+        }
     }
 }
 
 struct Follower {
     cluster: Arc<Cluster>,
     worker: Arc<WorkerRecord>,
-    /// Why the worker is out of rotation, so that it is logged once and not with each retry.
-    last_reason: Option<String>,
+    followed: Arc<Followed>,
 }
 
 impl Follower {
-    async fn connect(&mut self) -> Result<Infallible, Break> {
-        if self.worker.protocol_version != PROTOCOL_VERSION {
+    async fn connect(&self) -> Result<Infallible, Break> {
+        if self.worker.protocol_version.abs_diff(PROTOCOL_VERSION) > 1 {
             return Err(Break::Version(self.worker.protocol_version));
         }
         let mut client = (self.cluster.dialer)(&self.worker).map_err(Break::Dial)?;
         // Opened first, so that a stalled worker cannot make the others wait for its card.
-        let mut stream = watch(&mut client).await?;
+        let mut stream = self.watch(&mut client).await?;
         let cell = self.cluster.pool_cell(&self.worker);
         let pool = cell.get_or_try_init(|| describe(&mut client, &self.worker)).await?;
-        let mut members = HashMap::new();
+        let (mut members, contact) = (HashMap::new(), Sender::new(()));
         let mut just_resynced = false;
         loop {
             let message = timeout(SILENCE_LIMIT, stream.message()).await??.ok_or(Break::Closed)?;
-            match self.apply(&message, &mut members, pool, &client) {
+            match self.apply(&message, &mut members, pool, &client, &contact) {
                 Ok(()) => just_resynced &= message.snapshot,
                 Err(Break::OutOfSync(reason)) if !just_resynced => {
                     warn!(worker = ?self.worker.name, %reason, "asking for a new snapshot");
-                    stream = watch(&mut client).await?;
+                    stream = self.watch(&mut client).await?;
                     just_resynced = true;
                 }
                 Err(reason) => return Err(reason),
@@ -87,33 +118,29 @@ impl Follower {
 
     /// A replica enters rotation with its first message.
     fn apply(
-        &mut self,
+        &self,
         message: &Advertisement,
         members: &mut HashMap<u32, Member>,
         pool: &Arc<Pool>,
         client: &Client,
+        contact: &Sender<()>,
     ) -> Result<(), Break> {
         let replica = message.replica;
-        self.worker.replicas.get(replica as usize).ok_or(Break::UnknownReplica(replica))?;
-        let member = members.entry(replica).or_insert_with(|| {
-            info!(worker = ?self.worker.name, replica, model = ?self.worker.model_name, "in rotation");
-            self.last_reason = None;
-            pool.join(Target::new(self.worker.clone(), replica, client.clone()))
-        });
-        Ok(member.advertise(message)?)
-    }
-
-    fn report(&mut self, reason: &Break) {
-        let reason = reason.to_string();
-        if self.last_reason.as_ref() != Some(&reason) {
-            warn!(worker = ?self.worker.name, address = ?self.worker.address, reason, "out of rotation");
+        if let Some(member) = members.get(&replica) {
+            return Ok(member.advertise(message)?);
         }
-        self.last_reason = Some(reason);
+        self.worker.replicas.get(replica as usize).ok_or(Break::UnknownReplica(replica))?;
+        let target = Target::new(self.worker.clone(), replica, client.clone(), contact.subscribe());
+        members.insert(replica, pool.join(target, message)?);
+        *self.followed.problem() = None;
+        info!(worker = ?self.worker.name, replica, model = ?self.worker.model_name, "in rotation");
+        Ok(())
     }
-}
 
-async fn watch(client: &mut Client) -> Result<Streaming<Advertisement>, Break> {
-    Ok(timeout(SILENCE_LIMIT, client.watch_cache(WatchCacheRequest {})).await??.into_inner())
+    async fn watch(&self, client: &mut Client) -> Result<Streaming<Advertisement>, Break> {
+        let request = WatchCacheRequest { model_id: self.worker.model_id.clone() };
+        Ok(timeout(SILENCE_LIMIT, client.watch_cache(request)).await??.into_inner())
+    }
 }
 
 async fn describe(client: &mut Client, worker: &WorkerRecord) -> Result<Arc<Pool>, Break> {

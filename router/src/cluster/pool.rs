@@ -1,57 +1,32 @@
 //! One model's replicas: the routing rule behind a lock and a clock, with guards that undo their part.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use reprise_control_plane::{HashedPrompt, OutOfSync, ReplicaId, WorkerRecord};
-use reprise_proto::{Advertisement, Client};
+use reprise_control_plane::{HashedPrompt, OutOfSync, ReplicaId};
+use reprise_proto::{Advertisement, Source};
 
+use super::Target;
+use super::queue::{Look, Queue, Refusal};
 use crate::model::Model;
-use crate::routing::{Routing, Ticket};
+use crate::overview::ReplicaOverview;
+use crate::routing::{Route, Routing, Ticket};
 
 pub struct Pool {
     pub model: Model,
+    pub(super) queue: Queue,
     routing: Mutex<Routing<Target>>,
     started: Instant,
 }
 
-/// A replica, and how to reach it.
-#[derive(Clone)]
-pub struct Target {
-    pub worker: Arc<WorkerRecord>,
-    pub replica: u32,
-    pub client: Client,
-    running: Arc<AtomicU32>,
-}
-
-impl Target {
-    /// The worker must have registered this replica.
-    pub fn new(worker: Arc<WorkerRecord>, replica: u32, client: Client) -> Self {
-        Self { worker, replica, client, running: Arc::default() }
-    }
-
-    pub fn is(&self, other: &Self) -> bool {
-        (&self.worker.address, self.replica) == (&other.worker.address, other.replica)
-    }
-
-    pub fn slots(&self) -> u32 {
-        self.worker.replicas[self.replica as usize].slots
-    }
-
-    /// The slots that it last said were taken, through any router.
-    pub fn running(&self) -> u32 {
-        self.running.load(Relaxed)
-    }
-}
-
 impl Pool {
     pub fn new(model: Model) -> Self {
-        Self { model, routing: Mutex::default(), started: Instant::now() }
+        Self { model, queue: Queue::default(), routing: Mutex::default(), started: Instant::now() }
     }
 
+    /// Of those that take requests.
     pub fn replica_count(&self) -> usize {
-        self.routing().replicas().len()
+        self.routing().replicas().filter(|target| !target.is_draining()).count()
     }
 
     /// The largest context of any worker in rotation.
@@ -63,23 +38,65 @@ impl Pool {
         self.routing().replicas().cloned().collect()
     }
 
-    pub fn join(self: &Arc<Self>, target: Target) -> Member {
-        let (slots, running) = (target.slots(), target.running.clone());
-        Member {
-            id: self.routing().add_replica(target, slots, self.started.elapsed()),
-            pool: self.clone(),
-            running,
-        }
+    /// Each replica with its worker's address.
+    pub fn overview(&self) -> Vec<(String, ReplicaOverview)> {
+        let describe = |(target, routed, positions): (&Target, _, _)| {
+            let load = target.load();
+            let overview = ReplicaOverview {
+                replica: target.replica,
+                draining: target.is_draining(),
+                slots: target.slots(),
+                running: load.running,
+                waiting: load.waiting,
+                routed,
+                cache_used_tokens: load.cache_used_tokens,
+                cache_capacity_tokens: load.cache_capacity_tokens,
+                positions,
+                prompt_tokens: load.prompt_tokens,
+                reused_tokens: load.reused_tokens,
+            };
+            (target.worker.address.clone(), overview)
+        };
+        self.routing().census().map(describe).collect()
     }
 
-    pub fn route(
+    /// Under one lock, so that no request finds the replica before its snapshot is in.
+    pub fn join(self: &Arc<Self>, target: Target, snapshot: &Advertisement) -> Result<Member, OutOfSync> {
+        target.note(snapshot);
+        let (mut routing, now) = (self.routing(), self.started.elapsed());
+        let id = routing.add_replica(target.clone(), target.slots(), now);
+        routing.advertise(id, snapshot, now).inspect_err(|_| routing.remove_replica(id))?;
+        Ok(Member { id, pool: self.clone(), target })
+    }
+
+    /// Waits for a `trusted` replica that is `eligible` and has room. A request that has had its prompt
+    /// evaluated on a `warm` one goes there if it can, and does not queue again.
+    pub async fn assign(
         self: &Arc<Self>,
         prompt: &HashedPrompt,
+        warm: Option<&Target>,
+        patience: Duration,
+        trusted: impl Fn(&Target) -> bool,
         eligible: impl Fn(&Target) -> bool,
-    ) -> Option<Assignment> {
-        let mut routing = self.routing();
-        let (ticket, target) = routing.route(prompt, eligible, self.started.elapsed())?;
-        Some(Assignment { target: target.clone(), ticket, pool: self.clone() })
+    ) -> Result<Assignment, Refusal> {
+        let could = |target: &Target| !target.is_draining() && eligible(target) && trusted(target);
+        let may_pull = |to: &Target, from: &Target| to.computes_like(from) && trusted(from);
+        let route = |only: Option<&Target>| {
+            let open = |target: &Target| {
+                only.is_none_or(|only| target.is(only)) && could(target) && !target.has_just_refused()
+            };
+            let mut routing = self.routing();
+            let Route { ticket, replica, cached, source } =
+                routing.route(prompt, open, may_pull, self.started.elapsed())?;
+            let source = source.map(|(holder, position)| holder.source(position));
+            Some(Assignment { target: replica.clone(), cached, source, ticket, pool: self.clone() })
+        };
+        let look = || match warm.and_then(|warm| route(Some(warm))).or_else(|| route(None)) {
+            Some(assignment) => Look::Found(assignment),
+            None if self.routing().replicas().any(could) => Look::Full,
+            None => Look::Nobody,
+        };
+        self.queue.wait(warm.is_some(), patience, look).await
     }
 
     fn routing(&self) -> MutexGuard<'_, Routing<Target>> {
@@ -91,12 +108,12 @@ impl Pool {
 pub struct Member {
     id: ReplicaId,
     pool: Arc<Pool>,
-    running: Arc<AtomicU32>,
+    target: Target,
 }
 
 impl Member {
     pub fn advertise(&self, message: &Advertisement) -> Result<(), OutOfSync> {
-        self.running.store(message.load.unwrap_or_default().running, Relaxed);
+        self.target.note(message);
         self.pool.routing().advertise(self.id, message, self.pool.started.elapsed())
     }
 }
@@ -110,6 +127,9 @@ impl Drop for Member {
 /// Counts a request against its replica until dropped.
 pub struct Assignment {
     pub target: Target,
+    /// The position that it is expected to resume from by itself.
+    pub cached: usize,
+    pub source: Option<Source>,
     ticket: Ticket,
     pool: Arc<Pool>,
 }

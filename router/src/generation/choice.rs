@@ -1,21 +1,18 @@
-//! One choice's run: route it, call the worker, and turn its tokens into text.
+//! One choice's run: turns its events into text, and keeps account of the work.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use reprise_proto::generate_event::Event;
-use reprise_proto::{FinishReason, GenerateEvent, Token};
+use reprise_proto::{FinishReason, Prefilled, Token};
 use reprise_text::TextStream;
-use tonic::{Code, Status, Streaming};
 
 use super::Output;
-use super::job::{Job, fits};
+use super::job::Job;
 use super::lines::Lines;
-use crate::cluster::{Assignment, Target};
+use super::relay::{Relay, Relayed};
 use crate::error::ApiError;
 use crate::reply::{Ending, Finish, Piece, Progress, Work};
-
-/// Bounded, so that a request which kills its worker cannot go on to kill them all.
-const MAX_ATTEMPTS: usize = 3;
 
 /// Dropping it cancels the work.
 pub struct Choice {
@@ -23,16 +20,16 @@ pub struct Choice {
     pub work: Work,
     job: Arc<Job>,
     state: State,
-    /// The replica that has evaluated the prompt.
-    warm: Option<Target>,
-    failures: Vec<(Target, Status)>,
     text: TextStream,
     lines: Lines,
+    last_token_at: Option<Instant>,
+    /// From the reply's start to that of the present worker's part in it.
+    earlier_ms: f64,
+    was_dispatched: bool,
 }
 
 enum State {
-    Unrouted,
-    Running(Assignment, Box<Streaming<GenerateEvent>>),
+    Running(Box<Relay>),
     Finished(Finish),
 }
 
@@ -41,120 +38,94 @@ impl Choice {
         Self {
             index,
             work: Work { prompt_tokens: job.prompt(index).tokens().len(), ..Work::default() },
-            state: State::Unrouted,
-            warm: None,
-            failures: Vec::new(),
+            state: State::Running(Box::new(Relay::new(job.clone(), index))),
             text: job.text.clone(),
             lines: Lines::default(),
+            last_token_at: None,
+            earlier_ms: 0.0,
+            was_dispatched: false,
             job,
         }
     }
 
     /// Another choice for the prompt that this one has just had evaluated.
     pub fn follower(&self, index: usize) -> Self {
-        Self { warm: self.warm.clone(), work: self.work.clone(), ..Self::new(self.job.clone(), index) }
+        let mut follower = Self::new(self.job.clone(), index);
+        follower.work = Work { moves: 0, ..self.work.clone() };
+        if let State::Running(relay) = &self.state {
+            follower.state = State::Running(Box::new(relay.follower(index)));
+        }
+        follower
     }
 
     /// The last output is an [`Output::End`] or an error.
     pub async fn next(&mut self) -> Result<Output, ApiError> {
         loop {
-            let output = match std::mem::replace(&mut self.state, State::Unrouted) {
-                State::Unrouted => self.dispatch().await?,
-                State::Running(assignment, events) => self.receive(assignment, events).await?,
-                State::Finished(finish) => Some(Output::End(Ending { finish, work: self.work.clone() })),
+            let (output, finish) = match &mut self.state {
+                State::Running(relay) => {
+                    let relayed = relay.next().await?;
+                    self.receive(relayed)
+                }
+                State::Finished(finish) => {
+                    return Ok(Output::End(Ending { finish: finish.clone(), work: self.work.clone() }));
+                }
             };
+            if let Some(finish) = finish {
+                self.state = State::Finished(finish);
+            }
             if let Some(output) = output {
                 return Ok(output);
             }
         }
     }
 
-    async fn dispatch(&mut self) -> Result<Option<Output>, ApiError> {
-        let assignment = self.route()?;
-        let Target { worker, replica, mut client, .. } = assignment.target.clone();
-        (self.work.worker, self.work.replica) = (worker.name.clone(), replica);
-        match client.generate(self.job.call(self.index, replica)).await {
-            Ok(events) => {
-                self.state = State::Running(assignment, Box::new(events.into_inner()));
-                Ok(Some(Output::Dispatched(worker.name.clone())))
+    fn receive(&mut self, relayed: Relayed) -> (Option<Output>, Option<Finish>) {
+        match relayed {
+            Relayed::Dispatched { target, expected_tokens } => {
+                self.work.moves += usize::from(std::mem::replace(&mut self.was_dispatched, true));
+                (self.work.worker, self.work.replica) = (target.worker.name.clone(), target.replica);
+                if self.last_token_at.is_none() {
+                    self.work.expected_tokens = expected_tokens;
+                }
+                (Some(Output::Dispatched(self.work.worker.clone())), None)
             }
-            Err(status) => self.fail(&assignment.target, status),
+            Relayed::Event(Event::Progress(report)) => {
+                (Some(self.progress(report.cached_tokens, report.processed_tokens, report.elapsed_ms)), None)
+            }
+            Relayed::Event(Event::Prefilled(prefilled)) => (self.prefilled(prefilled), None),
+            Relayed::Event(Event::Token(token)) => self.decode(token),
+            Relayed::Event(Event::Finished(finished)) => match finished.reason() {
+                FinishReason::Stop => self.flush(Finish::EndOfReply),
+                _ => self.flush(Finish::Length),
+            },
         }
     }
 
-    fn route(&self) -> Result<Assignment, ApiError> {
-        // A full replica says nothing of its siblings. Any other failure is the whole worker's.
-        let has_failed = |target: &Target| {
-            self.failures.iter().any(|(failed, status)| {
-                failed.worker.address == target.worker.address
-                    && (failed.replica == target.replica || status.code() != Code::ResourceExhausted)
-            })
-        };
-        let prompt = self.job.prompt(self.index);
-        let eligible = |target: &Target| fits(prompt, target.worker.context_size) && !has_failed(target);
-        let to_warm =
-            |warm: &Target| self.job.pool.route(prompt, |target| target.is(warm) && eligible(target));
-        let route = || self.warm.as_ref().and_then(to_warm).or_else(|| self.job.pool.route(prompt, eligible));
-        (self.failures.len() < MAX_ATTEMPTS).then(route).flatten().ok_or_else(|| {
-            let causes =
-                self.failures.iter().map(|(target, status)| format!("; {}", failure(target, status)));
-            ApiError::unavailable(format!("no worker can take the request now{}", String::from_iter(causes)))
-        })
+    /// Once the reply has begun, the prompt's figures stand, and a move counts as part of generating.
+    fn prefilled(&mut self, prefilled: Prefilled) -> Option<Output> {
+        let (work, cached) = (&mut self.work, prefilled.cached_tokens as usize);
+        if let Some(last_token_at) = self.last_token_at {
+            self.earlier_ms = work.generation_ms + last_token_at.elapsed().as_secs_f64() * 1e3;
+            work.replayed_tokens += (work.prompt_tokens + work.generated_tokens - 1).saturating_sub(cached);
+            return None;
+        }
+        work.cached_tokens = cached;
+        work.matched_tokens = prefilled.matched_tokens as usize;
+        work.miss = prefilled.miss.map(|_| prefilled.miss());
+        work.prompt_ms = prefilled.prompt_ms;
+        Some(self.progress(prefilled.cached_tokens, self.work.prompt_tokens as u32, prefilled.prompt_ms))
     }
 
-    async fn receive(
-        &mut self,
-        assignment: Assignment,
-        mut events: Box<Streaming<GenerateEvent>>,
-    ) -> Result<Option<Output>, ApiError> {
-        let event = match events.message().await {
-            Ok(Some(message)) => message.event,
-            Ok(None) => return self.fail(&assignment.target, Status::unavailable("the reply was cut short")),
-            Err(status) => return self.fail(&assignment.target, status),
-        };
+    fn progress(&self, cache: u32, processed: u32, elapsed_ms: f64) -> Output {
         let total = self.work.prompt_tokens as u32;
-        let (output, finish) = match event {
-            Some(Event::Progress(report)) => {
-                let (cache, processed) = (report.cached_tokens, report.processed_tokens);
-                (
-                    Some(Output::Progress(Progress {
-                        total,
-                        cache,
-                        processed,
-                        time_ms: report.elapsed_ms as u64,
-                    })),
-                    None,
-                )
-            }
-            Some(Event::Prefilled(prefilled)) => {
-                assignment.prefilled();
-                self.warm = Some(assignment.target.clone());
-                self.work.cached_tokens = prefilled.cached_tokens as usize;
-                self.work.matched_tokens = prefilled.matched_tokens as usize;
-                self.work.miss = prefilled.miss.map(|_| prefilled.miss());
-                self.work.prompt_ms = prefilled.prompt_ms;
-                let (cache, time_ms) = (prefilled.cached_tokens, prefilled.prompt_ms as u64);
-                (Some(Output::Progress(Progress { total, cache, processed: total, time_ms })), None)
-            }
-            Some(Event::Token(token)) => self.decode(token),
-            Some(Event::Finished(finished)) => match finished.reason() {
-                FinishReason::Stop => self.flush(Finish::EndOfReply),
-                FinishReason::Length => self.flush(Finish::Length),
-                FinishReason::Unspecified => {
-                    return self.fail(&assignment.target, Status::internal("no finish reason"));
-                }
-            },
-            // A kind of event newer than this router.
-            None => (None, None),
-        };
-        self.state = finish.map_or(State::Running(assignment, events), State::Finished);
-        Ok(output)
+        Output::Progress(Progress { total, cache, processed, time_ms: elapsed_ms as u64 })
     }
 
     fn decode(&mut self, token: Token) -> (Option<Output>, Option<Finish>) {
         self.work.decode_steps = self.work.generated_tokens;
         self.work.generated_tokens += 1;
-        self.work.generation_ms = token.elapsed_ms;
+        self.work.generation_ms = self.earlier_ms + token.elapsed_ms;
+        self.last_token_at = Some(Instant::now());
         let text = self.text.push(self.job.model().text_bytes(&token, token.id));
         self.release(text, vec![token])
     }
@@ -177,20 +148,4 @@ impl Choice {
             finish,
         )
     }
-
-    /// Goes back to routing, unless the request is at fault or its reply has begun.
-    fn fail(&mut self, target: &Target, status: Status) -> Result<Option<Output>, ApiError> {
-        if self.work.generated_tokens > 0 {
-            return Err(ApiError::worker_failed(failure(target, &status)));
-        }
-        if status.code() == Code::InvalidArgument {
-            return Err(ApiError::invalid(status.message()));
-        }
-        self.failures.push((target.clone(), status));
-        Ok(None)
-    }
-}
-
-fn failure(target: &Target, status: &Status) -> String {
-    format!("worker {:?} failed: {}", target.worker.name, status.message())
 }

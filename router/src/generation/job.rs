@@ -1,11 +1,13 @@
 //! A request that has been tokenized and found valid.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use reprise_control_plane::HashedPrompt;
 use reprise_proto::{GenerateRequest, Sampling};
 use reprise_text::TextStream;
 
+use super::losses::Losses;
 use crate::cluster::Pool;
 use crate::error::ApiError;
 use crate::model::Model;
@@ -21,6 +23,9 @@ pub struct Job {
     pub(super) pool: Arc<Pool>,
     /// With nothing in it yet. Each choice takes a clone.
     pub(super) text: TextStream,
+    /// How long it waits for a worker when there is none.
+    pub(super) patience: Duration,
+    losses: Mutex<Losses>,
     prompts: Vec<HashedPrompt>,
     namespace: Vec<u8>,
     sampling: Sampling,
@@ -28,7 +33,12 @@ pub struct Job {
 
 impl Job {
     /// Takes time in proportion to the prompts: keep it off the async threads.
-    pub fn prepare(pool: Arc<Pool>, request_id: String, request: Request) -> Result<Self, ApiError> {
+    pub fn prepare(
+        pool: Arc<Pool>,
+        request_id: String,
+        request: Request,
+        patience: Duration,
+    ) -> Result<Self, ApiError> {
         let Request { prompts, settings } = request;
         let context_size = pool.context_size().ok_or_else(|| ApiError::unavailable("no worker is ready"))?;
         let (namespace, sampling) = (Vec::new(), pool.model.sampling(&settings.sampling)?);
@@ -38,7 +48,19 @@ impl Job {
         });
         let prompts = prompts.collect::<Result<_, _>>()?;
         let (created, text) = (unix_time(), TextStream::new(settings.stops.clone()));
-        Ok(Self { request_id, created, settings, context_size, pool, text, prompts, namespace, sampling })
+        Ok(Self {
+            request_id,
+            created,
+            settings,
+            context_size,
+            pool,
+            text,
+            patience,
+            losses: Mutex::default(),
+            prompts,
+            namespace,
+            sampling,
+        })
     }
 
     pub fn model(&self) -> &Model {
@@ -58,17 +80,23 @@ impl Job {
         choice.is_multiple_of(self.settings.choices)
     }
 
-    pub(super) fn call(&self, choice: usize, replica: u32) -> GenerateRequest {
-        let (settings, leads) = (&self.settings, self.leads(choice));
+    pub(super) fn losses(&self) -> MutexGuard<'_, Losses> {
+        self.losses.lock().expect("no holder of the lock panics")
+    }
+
+    /// For any replica, to go on after the `generated` tokens.
+    pub(super) fn call(&self, choice: usize, generated: &[u32]) -> GenerateRequest {
+        let (settings, leads) = (&self.settings, self.leads(choice) && generated.is_empty());
         // With a seed, a prompt gets the same replies in a batch as alone.
         let draws = if settings.sampling.seed.is_some() { choice % settings.choices } else { choice };
         GenerateRequest {
             source: None,
             request_id: self.request_id.clone(),
-            replica,
+            replica: 0,
             namespace: self.namespace.clone(),
-            prompt: self.prompt(choice).tokens().to_vec(),
-            max_tokens: settings.max_tokens,
+            prompt: [self.prompt(choice).tokens(), generated].concat(),
+            generated_tokens: generated.len() as u32,
+            max_tokens: settings.max_tokens.map(|limit| limit.saturating_sub(generated.len() as u32)),
             sampling: Some(Sampling { choice: draws as u32, ..self.sampling.clone() }),
             top_logprobs: settings.top_logprobs,
             ignore_eos: settings.ignore_eos,

@@ -3,12 +3,15 @@
 mod choice;
 mod job;
 mod lines;
+mod losses;
+mod relay;
 
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 
+use crate::drain::Admission;
 use crate::error::ApiError;
 use crate::log::RequestLog;
 use crate::reply::{Ending, Piece, Progress, Work};
@@ -17,7 +20,7 @@ pub use job::Job;
 
 /// What one choice has to say.
 pub enum Output {
-    /// The named worker has it. This comes again if that one fails before the first token.
+    /// The named worker has it. This comes again whenever it moves.
     Dispatched(String),
     Progress(Progress),
     Piece(Piece),
@@ -31,12 +34,13 @@ pub struct Generation {
     /// For each prompt, that of each choice that has begun.
     work: Vec<Vec<Work>>,
     log: RequestLog,
+    admission: Admission,
 }
 
 impl Generation {
-    pub fn new(job: Arc<Job>, log: RequestLog) -> Self {
+    pub fn new(job: Arc<Job>, log: RequestLog, admission: Admission) -> Self {
         let mut generation =
-            Self { job: job.clone(), running: FuturesUnordered::new(), work: Vec::new(), log };
+            Self { job: job.clone(), running: FuturesUnordered::new(), work: Vec::new(), log, admission };
         for index in (0..job.choices()).filter(|&index| job.leads(index)) {
             let choice = Choice::new(job.clone(), index);
             generation.work.push(vec![choice.work.clone()]);
@@ -49,34 +53,42 @@ impl Generation {
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Result<(usize, Output), ApiError>> {
         loop {
-            let (output, choice) = self.running.next().await?;
+            let (output, choice) = tokio::select! {
+                biased;
+                error = self.admission.revoked(), if !self.running.is_empty() => return Some(Err(self.fail(error))),
+                next = self.running.next() => next?,
+            };
             let index = choice.index;
             self.record(&choice);
+            let output = match output {
+                Ok(output) => output,
+                Err(error) => return Some(Err(self.fail(error))),
+            };
             match &output {
-                Err(error) => {
-                    self.log.outcome = error.code;
-                    self.running.clear();
-                }
-                Ok(Output::End(ending)) if self.running.is_empty() => {
-                    self.log.outcome = ending.finish.reason()
-                }
-                Ok(Output::End(_)) => {}
-                Ok(Output::Progress(progress)) if progress.processed == progress.total => {
+                Output::End(ending) if self.running.is_empty() => self.log.outcome = ending.finish.reason(),
+                Output::End(_) => {}
+                Output::Progress(progress) if progress.processed == progress.total => {
                     self.start_followers(&choice);
                     self.resume(choice);
                     if !(self.job.settings.return_progress && self.job.leads(index)) {
                         continue;
                     }
                 }
-                Ok(_) => self.resume(choice),
+                _ => self.resume(choice),
             }
-            return Some(output.map(|output| (index, output)));
+            return Some(Ok((index, output)));
         }
     }
 
     /// Of all choices together.
     pub fn work(&self) -> &Work {
         &self.log.work
+    }
+
+    fn fail(&mut self, error: ApiError) -> ApiError {
+        self.log.outcome = error.code;
+        self.running.clear();
+        error
     }
 
     fn resume(&self, mut choice: Choice) {

@@ -8,6 +8,7 @@ use axum::response::Response;
 
 use super::body::{self, Body};
 use super::{App, RequestId, respond};
+use crate::Config;
 use crate::dialect::Dialect;
 use crate::error::ApiError;
 use crate::generation::{Generation, Job};
@@ -18,14 +19,15 @@ pub async fn generate<D: Dialect>(
     Extension(RequestId(id)): Extension<RequestId>,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let (mut log, keep_alive_interval) =
-        (RequestLog::new(id.clone(), D::ROUTE), app.config.keep_alive_interval);
-    let prepared = body::read(app, body, |pool, fields| {
+    let mut log = RequestLog::new(id.clone(), D::ROUTE);
+    let admission = app.drain.admit().inspect_err(|error| log.outcome = error.code)?;
+    let Config { keep_alive_interval, patience, .. } = app.config;
+    let prepared = body::read(app, body, move |pool, fields| {
         let (dialect, request) = D::read(fields)?;
-        Ok((dialect, Arc::new(Job::prepare(pool, id, request)?)))
+        Ok((dialect, Arc::new(Job::prepare(pool, id, request, patience)?)))
     });
     let (dialect, job) = prepared.await.inspect_err(|error| log.outcome = error.code)?;
-    let generation = Generation::new(job.clone(), log);
+    let generation = Generation::new(job.clone(), log, admission);
     if job.settings.stream {
         let seconds = job.settings.keep_alive_interval.unwrap_or(keep_alive_interval);
         respond::streamed(dialect, job, generation, seconds).await

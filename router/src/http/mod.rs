@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 use crate::Config;
 use crate::cluster::Cluster;
 use crate::dialect::{ChatCompletions, Completions, Dialect, Native};
+use crate::drain::Drain;
 use crate::error::ApiError;
 use body::{LARGE_BODIES_AT_ONCE, MAX_BODY_BYTES};
 use generate::generate;
@@ -27,13 +28,14 @@ use generate::generate;
 struct App {
     cluster: Arc<Cluster>,
     config: Config,
+    drain: Drain,
     large_bodies: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
 struct RequestId(String);
 
-pub fn app(cluster: Arc<Cluster>, config: Config) -> Router {
+pub fn app(cluster: Arc<Cluster>, config: Config, drain: Drain) -> Router {
     Router::new()
         .route(ChatCompletions::ROUTE, post(generate::<ChatCompletions>))
         .route(Completions::ROUTE, post(generate::<Completions>))
@@ -43,6 +45,8 @@ pub fn app(cluster: Arc<Cluster>, config: Config) -> Router {
         .route("/apply-template", post(text::apply_template))
         .route("/v1/models", get(status::models))
         .route("/health", get(status::health))
+        .route("/health/live", get(status::live))
+        .route("/status", get(status::overview))
         .route("/props", get(status::props))
         .route("/slots", get(status::slots))
         // llama-server answers to these too, so clients have been set up with them.
@@ -54,7 +58,12 @@ pub fn app(cluster: Arc<Cluster>, config: Config) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(assign_request_id))
-        .with_state(App { cluster, config, large_bodies: Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE)) })
+        .with_state(App {
+            cluster,
+            config,
+            drain,
+            large_bodies: Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE)),
+        })
 }
 
 async fn assign_request_id(mut request: Request, next: Next) -> Response {

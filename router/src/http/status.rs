@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::App;
 use crate::cluster::Pool;
 use crate::error::ApiError;
+use crate::overview::Overview;
 
 #[derive(Deserialize)]
 pub struct Parameters {
@@ -19,10 +20,22 @@ pub struct Parameters {
 }
 
 pub async fn health(State(app): State<App>) -> Result<Json<Value>, ApiError> {
+    app.drain.check_ready()?;
     if app.cluster.serving().is_empty() {
         return Err(ApiError::unavailable("no worker is ready"));
     }
     Ok(Json(json!({"status": "ok"})))
+}
+
+pub async fn live(State(app): State<App>) -> Result<Json<Value>, ApiError> {
+    if (app.config.is_stuck)() {
+        return Err(ApiError::unavailable("the engine is stuck"));
+    }
+    Ok(Json(json!({"status": "ok"})))
+}
+
+pub async fn overview(State(app): State<App>) -> Json<Overview> {
+    Json(app.cluster.overview())
 }
 
 pub async fn models(State(app): State<App>) -> Json<Value> {
@@ -69,7 +82,7 @@ pub async fn slots(
     let (pool, parameters) = read(&app, query)?;
     let mut slots = Vec::new();
     for target in pool.targets() {
-        let running = target.running();
+        let running = target.load().running;
         for slot in 0..target.slots() {
             slots.push(json!({
                 "id": slots.len(),

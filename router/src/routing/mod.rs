@@ -40,6 +40,16 @@ pub struct Routing<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket(u64);
 
+/// Where a request goes.
+pub struct Route<'a, T> {
+    pub ticket: Ticket,
+    pub replica: &'a T,
+    /// The position that it is expected to resume from by itself.
+    pub cached: usize,
+    /// A replica that holds more, and how much.
+    pub source: Option<(&'a T, usize)>,
+}
+
 struct Dispatch {
     replica: ReplicaId,
     /// Prompt tokens still to be evaluated; `None` once they have been.
@@ -82,6 +92,13 @@ impl<T> Routing<T> {
         self.replicas.values().map(|replica| &replica.label)
     }
 
+    /// Each replica with this router's requests there, and the positions that it has advertised.
+    pub fn census(&self) -> impl Iterator<Item = (&T, u32, usize)> {
+        self.replicas
+            .iter()
+            .map(|(&id, replica)| (&replica.label, replica.in_flight, self.index.advertised(id)))
+    }
+
     pub fn advertise(
         &mut self,
         id: ReplicaId,
@@ -93,16 +110,19 @@ impl<T> Routing<T> {
         self.index.apply(id, message)
     }
 
-    /// Picks an eligible replica, and counts the request against it from now on.
+    /// Picks an eligible replica that has room, and counts the request against it from now on.
+    /// `may_pull` says whether one replica can use another's state.
     pub fn route(
         &mut self,
         prompt: &HashedPrompt,
         eligible: impl Fn(&T) -> bool,
+        may_pull: impl Fn(&T, &T) -> bool,
         now: Duration,
-    ) -> Option<(Ticket, &T)> {
+    ) -> Option<Route<'_, T>> {
         self.settle(now);
         let depths = self.index.depths(prompt);
-        let eligible = self.replicas.iter().filter(|(_, replica)| eligible(&replica.label));
+        let eligible =
+            self.replicas.iter().filter(|(_, replica)| replica.has_room() && eligible(&replica.label));
         let mut candidates: Vec<_> =
             eligible.map(|(&id, replica)| Candidate::new(id, replica, &depths, now)).collect();
         let warmest =
@@ -119,7 +139,15 @@ impl<T> Routing<T> {
             self.replica(chosen.id).chats.add(1, now);
         }
         let ticket = self.dispatch(chosen.id, prompt, chosen.cached);
-        Some((ticket, &self.replicas[&chosen.id].label))
+        let replica = &self.replicas[&chosen.id].label;
+        let holders = self.replicas.iter().map(|(&id, holder)| (&holder.label, depths.of(id)));
+        let sources = holders.filter(|&(holder, depth)| depth > chosen.cached && may_pull(replica, holder));
+        Some(Route {
+            ticket,
+            replica,
+            cached: chosen.cached,
+            source: sources.max_by_key(|&(_, depth)| depth),
+        })
     }
 
     /// The request's prompt has been evaluated.

@@ -1,6 +1,6 @@
 //! How busy a replica is: this router's requests as it counts them, and others' as last reported.
 
-use reprise_proto::Load;
+use reprise_proto::{Load, MAX_WAITING};
 
 use super::chats::RecentChats;
 
@@ -50,6 +50,10 @@ impl<T> Replica<T> {
 
     pub fn requests(&self) -> u32 {
         self.in_flight + self.foreign_requests
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.requests() < self.slots + MAX_WAITING
     }
 
     /// What a new request would wait for, in prompt tokens: others' prompts, and a free slot.

@@ -45,9 +45,12 @@ fn new_chats_take_turns_and_a_restarted_worker_takes_its_own_place() {
 
 #[test]
 fn a_worker_that_fails_before_the_first_token_is_passed_over() {
-    for script in
-        [Script::Refuse(Code::ResourceExhausted), Script::Refuse(Code::Unavailable), Script::Die("")]
-    {
+    for script in [
+        Script::Refuse(Code::ResourceExhausted),
+        Script::Refuse(Code::Aborted),
+        Script::Refuse(Code::Unavailable),
+        Script::Die(""),
+    ] {
         for stream in [false, true] {
             let (mut router, failing) = Router::with(script);
             router.add("b", "tiny", Script::Reply("Hello"));
@@ -60,7 +63,7 @@ fn a_worker_that_fails_before_the_first_token_is_passed_over() {
 
 #[test]
 fn three_workers_are_tried_at_most_and_one_if_the_request_is_at_fault() {
-    for (code, status, attempts) in [(Code::ResourceExhausted, 503, 3), (Code::InvalidArgument, 400, 1)] {
+    for (code, status, attempts) in [(Code::Unavailable, 503, 3), (Code::InvalidArgument, 400, 1)] {
         let mut router = Router::start();
         let workers = ["a", "b", "c", "d"].map(|name| router.add(name, "tiny", Script::Refuse(code)));
         router.post(CHAT, json!({"stream": true})).assert_error(status, &["scripted refusal"]);

@@ -47,7 +47,7 @@ fn every_reply_says_who_did_what_work() {
             "cache_n": 1, "prompt_n": evaluated, "prompt_ms": 4.0,
             "prompt_per_token_ms": 4.0 / evaluated as f64, "prompt_per_second": 250.0 * evaluated as f64,
             "predicted_n": 2, "predicted_ms": 10.0, "predicted_per_token_ms": 10.0, "predicted_per_second": 100.0,
-            "matched_n": 1, "miss_reason": null, "worker": "a", "replica": 0,
+            "matched_n": 1, "miss_reason": null, "worker": "a", "replica": 0, "moves": 0, "replayed_n": 0,
         });
         assert_eq!(
             reply.collect(&["/timings"]),

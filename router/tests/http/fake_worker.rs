@@ -53,6 +53,8 @@ pub struct Seen {
     pub watches: AtomicUsize,
     /// While set, no advertisement is sent.
     pub silent: AtomicBool,
+    /// Ends the advertisements.
+    pub gone: AtomicBool,
     /// Makes the next heartbeat skip a number.
     pub skip: AtomicBool,
     /// Each open reply holds a clone.
@@ -71,6 +73,11 @@ impl Seen {
     pub fn last_request(&self) -> GenerateRequest {
         self.requests.lock().unwrap().last().unwrap().clone()
     }
+}
+
+/// A model's id is its name, and maybe `@` and a version.
+pub fn model_name(id: &str) -> String {
+    id.split('@').next().unwrap().into()
 }
 
 fn token(id: u32, position: usize, top_logprobs: Option<u32>) -> Event {
@@ -107,7 +114,7 @@ impl Worker for FakeWorker {
     async fn describe(&self, _: Request<DescribeRequest>) -> Result<Response<ModelCard>, Status> {
         self.seen.describes.fetch_add(1, SeqCst);
         Ok(Response::new(ModelCard {
-            name: self.model.into(),
+            name: model_name(self.model),
             model_id: self.model.into(),
             vocab_size: VOCAB_SIZE,
             text_spec: serde_json::to_vec(&*SPEC).unwrap(),
@@ -126,6 +133,7 @@ impl Worker for FakeWorker {
             Script::Hang(text) | Script::Die(text) => (encode(text), None),
             Script::Reply(text) => {
                 let mut ids = [encode(text), vec![END_OF_TURN]].concat();
+                ids.drain(..request.generated_tokens as usize);
                 ids.truncate(request.max_tokens.unwrap_or(u32::MAX) as usize);
                 let reason =
                     if ids.contains(&END_OF_TURN) { FinishReason::Stop } else { FinishReason::Length };
@@ -164,7 +172,7 @@ impl Worker for FakeWorker {
             let mut message =
                 if first { publisher.snapshot() } else { publisher.update(vec![], vec![], Load::default()) };
             message.sequence += u64::from(!first && seen.skip.swap(false, SeqCst));
-            Some((Ok(message), (seen, false)))
+            (!seen.gone.load(SeqCst)).then_some((Ok(message), (seen, false)))
         });
         Ok(Response::new(messages.boxed()))
     }

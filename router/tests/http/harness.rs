@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use tokio::runtime::Runtime;
 use ureq::http::{HeaderMap, Response};
 use ureq::{Agent, Body};
 
-use crate::fake_worker::{FakeWorker, Script, Seen};
+use crate::fake_worker::{FakeWorker, Script, Seen, model_name};
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
@@ -44,7 +45,13 @@ impl Router {
         let known = workers.clone();
         let dialer: Dialer =
             Arc::new(move |record| Ok(connect_in_process(known.lock().unwrap()[&record.address].clone())));
-        let config = Config { keep_alive_interval: 3.0 };
+        let config = Config {
+            keep_alive_interval: 3.0,
+            patience: Duration::from_millis(200),
+            drain_delay: Duration::ZERO,
+            drain_timeout: Duration::ZERO,
+            is_stuck: Arc::new(|| false),
+        };
         runtime.spawn(reprise_router::serve(listener, store.clone(), dialer, config, std::future::pending()));
         let agent =
             Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE));
@@ -68,29 +75,47 @@ impl Router {
 
     /// Starts or restarts a worker, and waits until it is in rotation.
     pub fn add(&mut self, name: &str, model: &'static str, script: Script) -> Arc<Seen> {
+        let seen = self.register(name, model, script, |_| {});
+        eventually("the worker is watched", || seen.watches.load(SeqCst) > 0);
+        self.await_replicas(self.registrations.len());
+        seen
+    }
+
+    /// Starts a worker whose record has been through `edit`.
+    pub fn register(
+        &mut self,
+        name: &str,
+        model: &'static str,
+        script: Script,
+        edit: impl FnOnce(&mut WorkerRecord),
+    ) -> Arc<Seen> {
         let seen = Arc::<Seen>::default();
         self.workers.lock().unwrap().insert(name.into(), FakeWorker { model, script, seen: seen.clone() });
         self.starts += 1;
-        let record = WorkerRecord {
+        let mut record = WorkerRecord {
             name: name.into(),
             incarnation: self.starts,
             address: name.into(),
             protocol_version: PROTOCOL_VERSION,
-            model_name: model.into(),
+            model_name: model_name(model),
             model_id: model.into(),
             numerics_id: "fake".into(),
             context_size: CONTEXT_SIZE,
             replicas: vec![ReplicaRecord { slots: 4, cache_capacity_tokens: 4096 }],
         };
+        edit(&mut record);
         let registration = self.runtime.block_on(Registration::start(self.store.clone(), record)).unwrap();
         self.registrations.insert(name.into(), registration);
-        eventually("the worker is watched", || seen.watches.load(std::sync::atomic::Ordering::SeqCst) > 0);
-        self.await_replicas(self.registrations.len());
         seen
     }
 
-    pub fn remove(&mut self, name: &str) {
+    pub fn unregister(&mut self, name: &str) {
         self.runtime.block_on(self.registrations.remove(name).unwrap().leave());
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.unregister(name);
+        self.workers.lock().unwrap()[name].seen.gone.store(true, SeqCst);
         self.await_replicas(self.registrations.len());
     }
 

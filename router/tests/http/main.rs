@@ -3,5 +3,6 @@
 mod bad_input;
 mod cluster;
 mod dialects;
+mod failover;
 mod fake_worker;
 mod harness;

@@ -1,0 +1,90 @@
+//! A replica in rotation, and how to reach it.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use reprise_control_plane::WorkerRecord;
+use reprise_proto::{Advertisement, Client, Load, Source};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// How long a replica that has refused a request is left alone.
+const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
+
+/// One unbroken spell of hearing from a worker. It ends when its sender is dropped.
+pub type Contact = watch::Receiver<()>;
+
+#[derive(Clone)]
+pub struct Target {
+    pub worker: Arc<WorkerRecord>,
+    pub replica: u32,
+    pub client: Client,
+    contact: Contact,
+    heard: Arc<Mutex<Heard>>,
+}
+
+#[derive(Default)]
+struct Heard {
+    load: Load,
+    draining: bool,
+    refused_at: Option<Instant>,
+}
+
+impl Target {
+    /// The worker must have registered this replica.
+    pub fn new(worker: Arc<WorkerRecord>, replica: u32, client: Client, contact: Contact) -> Self {
+        Self { worker, replica, client, contact, heard: Arc::default() }
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.shares_worker(other) && self.replica == other.replica
+    }
+
+    /// A worker that has been out of rotation since, or has restarted, counts as another.
+    pub fn shares_worker(&self, other: &Self) -> bool {
+        self.contact.same_channel(&other.contact)
+    }
+
+    pub fn computes_like(&self, other: &Self) -> bool {
+        self.worker.numerics_id == other.worker.numerics_id
+    }
+
+    pub fn source(&self, position: usize) -> Source {
+        Source { address: self.worker.address.clone(), replica: self.replica, position: position as u32 }
+    }
+
+    pub fn slots(&self) -> u32 {
+        self.worker.replicas[self.replica as usize].slots
+    }
+
+    /// As it last said, through any router.
+    pub fn load(&self) -> Load {
+        self.heard().load
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.heard().draining
+    }
+
+    pub fn has_just_refused(&self) -> bool {
+        self.heard().refused_at.is_some_and(|at| at.elapsed() < REFUSAL_PAUSE)
+    }
+
+    pub fn note_refusal(&self) {
+        self.heard().refused_at = Some(Instant::now());
+    }
+
+    pub fn note(&self, message: &Advertisement) {
+        let mut heard = self.heard();
+        (heard.load, heard.draining) = (message.load.unwrap_or_default(), message.draining);
+    }
+
+    /// Returns once the worker is out of rotation.
+    pub async fn lost(&mut self) {
+        let _closed = self.contact.changed().await;
+    }
+
+    fn heard(&self) -> MutexGuard<'_, Heard> {
+        self.heard.lock().expect("no holder of the lock panics")
+    }
+}
