@@ -92,13 +92,12 @@ impl Attention {
         out: &mut Rows,
     ) -> Result<()> {
         let Self { heads, page_halves, .. } = *self;
-        let Tables { positions, row_pages, tasks, page_tables, .. } = tables;
+        let Tables { positions, row_pages, tasks, splits, page_tables, .. } = tables;
         let layer = self.pages.address().at::<u16>(layer * layer_halves(heads));
         let queries = self.queries.reserve::<u16>(gpu, qkv.count * heads.queries * padded_size(heads))?;
         let (out, stride) = (out.reshape_for_operands(gpu, qkv.count, heads.query_width())?, out.stride());
         let pairs = (heads.queries + 2 * heads.keys) * padded_size(heads) / 2;
-        let (partials, splits) =
-            (self.partials.address(), tables.task_count().min(self.planner.most_splits()));
+        let partials = self.partials.address();
         // SAFETY: the caller's; `queries` and `out` have room, and `partials` has it for every split.
         unsafe {
             self.rotate_and_store.launch(
@@ -121,7 +120,10 @@ impl Attention {
                     &stride,
                 ],
             )?;
-            self.join_splits.launch(gpu, [heads.keys, splits], [tasks, &partials, &out, &stride])
+            if *splits > 0 {
+                self.join_splits.launch(gpu, [heads.keys, *splits], [tasks, &partials, &out, &stride])?;
+            }
         }
+        Ok(())
     }
 }

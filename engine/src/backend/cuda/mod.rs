@@ -6,7 +6,6 @@
 mod attention;
 mod blas;
 mod gpu;
-mod graphs;
 mod layout;
 mod linear;
 mod program;
@@ -17,7 +16,6 @@ mod tasks;
 use attention::Attention;
 use gpu::{Buffer, Gpu, Kernel};
 pub use gpu::{count, pci_address};
-use graphs::Graphs;
 use layout::Operand;
 use linear::{Finish, Linear, Matrix};
 use program::Program;
@@ -44,7 +42,6 @@ pub struct Vector {
 }
 
 struct Cuda {
-    graphs: Graphs,
     gpu: Gpu,
     operand: Operand,
     linear: Linear,
@@ -66,7 +63,6 @@ impl Cuda {
         let module = Program::Rows.load(&gpu, operand)?;
         let find = |name| Kernel::find(&module, name);
         Ok(Self {
-            graphs: Graphs::default(),
             linear: Linear::new(&gpu, operand, find("gate")?)?,
             gpu,
             operand,
@@ -160,7 +156,7 @@ impl Backend for Cuda {
         let mut pages = batch.chunks().iter().flat_map(|chunk| batch.pages(chunk));
         assert!(pages.all(|page| page.index() < attention.page_count), "page out of range");
         self.tables.upload(&self.gpu, batch, attention.planner)?;
-        graphs::run(self, batch, pass)?;
+        pass(self)?;
         // Reading waits for a step with outputs. Others must not seem done, or free of errors, too soon.
         if self.tables.outputs == 0 {
             self.gpu.stream.synchronize()?;
@@ -229,15 +225,14 @@ impl Backend for Cuda {
         unsafe { self.keep_rows.launch(&self.gpu, grid, [&rows.floats(), &rows.width, output_rows, outputs]) }
     }
 
-    // A replayed step leaves `rows.count` as the last plain one set it, so these two go by the tables.
     fn read<'a>(&'a mut self, rows: &'a Rows) -> Result<&'a [f32]> {
-        self.host_logits.resize(self.tables.outputs * rows.width, 0.0);
+        self.host_logits.resize(rows.count * rows.width, 0.0);
         rows.buffer.read(&self.gpu, 0, &mut self.host_logits)?;
         Ok(&self.host_logits)
     }
 
     fn read_top(&mut self, rows: &Rows, count: usize, out: &mut [Vec<Scored>]) -> Result<()> {
-        let (outputs, count) = (self.tables.outputs, count.min(rows.width));
+        let (outputs, count) = (rows.count, count.min(rows.width));
         let lists = self.shortlists.reserve::<Scored>(&self.gpu, outputs * count)?;
         // SAFETY: there is room for each row's list, which is no longer than the row.
         unsafe {

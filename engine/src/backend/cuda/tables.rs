@@ -4,7 +4,6 @@ use super::gpu::{Address, Buffer, Gpu};
 use super::tasks::{Planner, Task};
 use crate::{Batch, PAGE_TOKENS, Result};
 
-/// Where each table starts depends only on the numbers of rows, outputs and tasks.
 #[derive(Default)]
 pub struct Tables {
     /// For each row.
@@ -15,6 +14,8 @@ pub struct Tables {
     pub output_rows: Address,
     pub outputs: usize,
     pub tasks: Address,
+    /// The first this many tasks share their tokens with others.
+    pub splits: usize,
     /// The pages of every chunk, end to end.
     pub page_tables: Address,
     planned: Vec<Task>,
@@ -28,7 +29,7 @@ impl Tables {
     }
 
     pub fn upload(&mut self, gpu: &Gpu, batch: &Batch, planner: Planner) -> Result<()> {
-        planner.plan(batch, &mut self.planned);
+        self.splits = planner.plan(batch, &mut self.planned);
         self.outputs = batch.output_rows().count();
         let chunks = batch.chunks().iter();
         let mut row_pages = chunks.clone().flat_map(|chunk| {

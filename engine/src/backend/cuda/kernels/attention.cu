@@ -23,10 +23,9 @@ KERNEL(rotate_and_store, 256, 1, const float* qkv, const float* angles, const u3
     u64 row = blockIdx.x;
     int index = blockIdx.y * blockDim.x + threadIdx.x, head = index / (PADDED / 2),
         pair = index % (PADDED / 2);
-    u16* stored = layer + row_pages[row] * page_halves + positions[row] % PAGE_TOKENS * PADDED;
-    await_inputs();
     if (head >= HEADS) return;
 
+    u16* stored = layer + row_pages[row] * page_halves + positions[row] % PAGE_TOKENS * PADDED;
     u16* out = head < QUERY_HEADS ? queries + (row * QUERY_HEADS + head) * PADDED
                                   : stored + (head - QUERY_HEADS) * HEAD_HALVES;
     if (pair >= PAIRS) {
@@ -143,8 +142,6 @@ KERNEL(attend, THREADS, RESIDENT_BLOCKS, const Task* tasks, const u32* page_tabl
         return layer + page_tables[task.page_table + page] * page_halves + blockIdx.x * HEAD_HALVES;
     };
     const u16* stored = keys_of(task.first_page);
-    await_inputs();
-    if (task.tokens == 0) return;
 
     int length = task.position + task.tokens, slots = task.tokens * GROUP;
     int lane = threadIdx.x % WARP, first_slot = threadIdx.x / WARP * 16;
@@ -196,12 +193,9 @@ KERNEL(attend, THREADS, RESIDENT_BLOCKS, const Task* tasks, const u32* page_tabl
     }
 }
 
-// The tasks that split some tokens' pages share out the joining of their results. Grid: key heads, tasks.
+// The tasks that split some tokens' pages share out the joining of their results. Grid: key heads, splits.
 KERNEL(join_splits, 256, 1, const Task* tasks, Partial* partials, u16* out, int out_stride) {
     const Task task = tasks[blockIdx.y];
-    await_inputs();
-    if (task.splits <= 1) return;
-
     int pairs = task.tokens * GROUP * PAIRS;
     for (int index = task.split * blockDim.x + threadIdx.x; index < pairs;
          index += task.splits * blockDim.x) {

@@ -63,7 +63,6 @@ DEVICE void multiply(Matrix weights, Matrix ups, const u16* x, int tokens, Finis
 
 #pragma unroll
     for (int slot = 0; slot < AHEAD; slot++) fetch(slot, warp + slot * WARPS);
-    await_inputs();
     for (int step = warp; step < steps;) {
 #pragma unroll
         for (int slot = 0; slot < AHEAD; slot++, step += WARPS) {
@@ -122,7 +121,6 @@ template <typename Emit> DEVICE void decode_row(Row row, Emit emit) {
 
 // Rows as plain operands, for cuBLAS. Grid: rows.
 KERNEL(expand, 128, 1, const u8* bytes, int row_bytes, int inputs, u16* out) {
-    await_inputs();
     u64 row = blockIdx.x;
     decode_row({bytes + row * row_bytes, inputs}, [&](int input, Words operands) {
         *reinterpret_cast<Words*>(out + row * inputs + input) = operands;
@@ -131,7 +129,6 @@ KERNEL(expand, 128, 1, const u8* bytes, int row_bytes, int inputs, u16* out) {
 
 // Grid: tokens.
 KERNEL(embed, 128, 1, const u8* bytes, int row_bytes, int inputs, const u32* tokens, float* out, int width) {
-    await_inputs();
     out += u64(blockIdx.x) * width;
     decode_row({bytes + u64(tokens[blockIdx.x]) * row_bytes, inputs}, [&](int input, Words operands) {
 #pragma unroll

@@ -11,7 +11,6 @@ DEVICE float warp_sum(float value) {
 
 // Grid: rows.
 KERNEL(angles, 64, 1, const float* frequencies, int pairs, const u32* positions, float* out) {
-    await_inputs();
     out += u64(blockIdx.x) * 2 * pairs;
     for (int pair = threadIdx.x; pair < pairs; pair += blockDim.x) {
         sincosf(float(positions[blockIdx.x]) * frequencies[pair], &out[pairs + pair], &out[pair]);
@@ -21,40 +20,23 @@ KERNEL(angles, 64, 1, const float* frequencies, int pairs, const u32* positions,
 // Root-mean-square normalisation, rounded to operands. Grid: rows.
 KERNEL(normalize, THREADS, 2, const float* x, int width, const float* weight, float epsilon, u16* out,
        int out_stride) {
-    // The start of the row stays in registers, and its weights are on their way before the row is ready.
-    constexpr int HELD = 4;
     __shared__ float warp_squares[THREADS / WARP];
-    float scaled[HELD], squares = 0;
-#pragma unroll
-    for (int held = 0, i = threadIdx.x; held < HELD; held++, i += THREADS) {
-        scaled[held] = i < width ? weight[i] : 0;
-    }
-    await_inputs();
     x += u64(blockIdx.x) * width;
     out += u64(blockIdx.x) * out_stride;
-#pragma unroll
-    for (int held = 0, i = threadIdx.x; held < HELD; held++, i += THREADS) {
-        float value = i < width ? x[i] : 0;
-        squares += value * value;
-        scaled[held] *= value;
-    }
-    for (int i = HELD * THREADS + threadIdx.x; i < width; i += THREADS) squares += x[i] * x[i];
-
-    warp_squares[threadIdx.x / WARP] = warp_sum(squares);
+    float squares = 0;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < width; i += THREADS) squares += x[i] * x[i];
+    squares = warp_sum(squares);
+    if (threadIdx.x % WARP == 0) warp_squares[threadIdx.x / WARP] = squares;
     __syncthreads();
+
     float scale = rsqrtf(warp_sum(warp_squares[threadIdx.x % WARP]) / width + epsilon);
-#pragma unroll
-    for (int held = 0, i = threadIdx.x; held < HELD; held++, i += THREADS) {
-        if (i < width) out[i] = to_operand(scaled[held] * scale);
-    }
-    for (int i = HELD * THREADS + threadIdx.x; i < width; i += THREADS) {
-        out[i] = to_operand(weight[i] * x[i] * scale);
-    }
+#pragma unroll 4
+    for (int i = threadIdx.x; i < width; i += THREADS) out[i] = to_operand(weight[i] * x[i] * scale);
 }
 
 // Grid: rows.
 KERNEL(gate, THREADS, 2, const float* gates, const float* ups, int width, u16* out, int out_stride) {
-    await_inputs();
     u64 row = blockIdx.x;
 #pragma unroll 4
     for (int i = threadIdx.x; i < width; i += THREADS) {
@@ -65,7 +47,6 @@ KERNEL(gate, THREADS, 2, const float* gates, const float* ups, int width, u16* o
 // Moves the rows in `kept`, which ascend, to the front. A thread owns a column, so this works in place.
 // Grid: columns / threads.
 KERNEL(keep_rows, 128, 1, float* rows, int width, const u32* kept, int count) {
-    await_inputs();
     int column = blockIdx.x * blockDim.x + threadIdx.x;
     if (column >= width) return;
     for (u64 row = 0; row < count; row++) rows[row * width + column] = rows[u64(kept[row]) * width + column];

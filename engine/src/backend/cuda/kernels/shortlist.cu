@@ -36,7 +36,6 @@ DEVICE u64 best_below(u64 limit, const float* logits, int vocab_size, int first,
 // times, and searches only the winner's column for its successor. Grid: rows.
 KERNEL(shortlist, COLUMNS, 1, const float* logits, int vocab_size, int count, Scored* out) {
     __shared__ u64 column_best[COLUMNS];
-    await_inputs();
     logits += u64(blockIdx.x) * vocab_size;
     column_best[threadIdx.x] = best_below(~0ull, logits, vocab_size, threadIdx.x, COLUMNS);
     __syncthreads();
