@@ -82,7 +82,7 @@ async fn serve(
 
 async fn router(etcd: EtcdFlags, http: HttpFlags, drain: DrainFlags, shutdown: &Shutdown) -> Result<()> {
     let listener = listen_http(&http).await?;
-    let store = Arc::new(EtcdStore::connect(etcd.config()?).await?);
+    let Some(store) = connect(etcd, shutdown).await? else { return Ok(()) };
     info!("listening on http://{}", listener.local_addr()?);
     let dialer: reprise_router::Dialer = Arc::new(|record| Ok(reprise_proto::connect(&record.address)?));
     let config = router_config(&http, &drain, &[]);
@@ -102,7 +102,7 @@ async fn worker(
     let address = grpc.advertise.map_or_else(|| reachable_address(&local), Ok);
     let address =
         address.map_err(|reason| anyhow!("--listen {} needs --advertise: {reason}", grpc.listen))?;
-    let store = Arc::new(EtcdStore::connect(etcd.config()?).await?);
+    let Some(store) = connect(etcd, shutdown).await? else { return Ok(()) };
     let peers: Dialer =
         Arc::new(|address| reprise_proto::connect(address).map_err(|error| Status::from_error(error.into())));
     let name = grpc.name.unwrap_or_else(|| address.clone());
@@ -119,6 +119,11 @@ async fn worker(
         served = port.serve(worker, record, store, drain.drain_timeout, shutdown.clone()) => served,
         failure = failures.first() => Err(failure.into()),
     }
+}
+
+/// `None` if a signal came first.
+async fn connect(etcd: EtcdFlags, shutdown: &Shutdown) -> Result<Option<Arc<EtcdStore>>> {
+    Ok(shutdown.unless_requested(EtcdStore::connect(etcd.config()?)).await.transpose()?.map(Arc::new))
 }
 
 fn router_config(http: &HttpFlags, drain: &DrainFlags, own_workers: &[Worker]) -> reprise_router::Config {

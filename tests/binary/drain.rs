@@ -1,5 +1,6 @@
 //! SIGTERM: nothing fails, nothing goes cold, and the exit status is 0.
 
+use std::net::TcpListener;
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -154,6 +155,16 @@ fn a_worker_that_is_loading_is_alive_and_unready_and_stops_on_sigterm() {
     Probe::at(&worker.await_log("listening on ").unwrap()).await_state(false, true);
     worker.terminate();
     assert!(worker.wait().success());
+}
+
+#[test]
+fn sigterm_is_obeyed_while_etcd_has_yet_to_answer() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut router =
+        Process::start(&format!("router --port 0 --etcd http://{}", silent.local_addr().unwrap()));
+    let _connection = silent.accept().unwrap();
+    router.terminate();
+    assert!(router.wait().success());
 }
 
 #[test]
