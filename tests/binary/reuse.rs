@@ -58,7 +58,7 @@ fn edits_regenerates_trimmed_replies_and_bursts_cost_little_more_than_the_floor(
         let mut prompt = user.text(1500);
         user.send(&prompt, 30);
         assert_eq!(timing(&client.complete(&prompt, 30, json!({})), "prompt_n"), 1, "{model}");
-        for (kept, added) in [(1499, 400), (1100, 900), (1333, 1000), (700, 40)] {
+        for (kept, added) in [(1499, 400), (1100, 900), (1333, 2000), (700, 40)] {
             prompt = user.edit(&prompt, kept, added);
             user.send(&prompt, 20);
         }
