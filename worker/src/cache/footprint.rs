@@ -9,8 +9,9 @@ use super::Item;
 const MIN_PAGE_BYTES: usize = 1024;
 /// A state this small is saved at every page, whatever the model.
 const SMALL_STATE_BYTES: usize = 4 << 20;
-/// The work between two checkpoints, for each byte of one, at which saving costs about 2% of a prefill.
-const MULTIPLY_ADDS_PER_SAVED_BYTE: usize = 7500;
+/// The work between two checkpoints, for each byte of one, that keeps saving under 5% of a prefill
+/// even into memory that has never been touched.
+const MULTIPLY_ADDS_PER_SAVED_BYTE: usize = 15_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
