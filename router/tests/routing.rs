@@ -247,3 +247,15 @@ fn a_replica_with_a_full_queue_is_given_no_more() {
     cluster.routing.finish(tickets[0], cluster.now);
     assert_eq!(cluster.dispatch(&[1]).1, 0);
 }
+
+#[test]
+fn a_prompt_is_credited_only_until_its_replica_says_what_it_kept() {
+    let mut cluster = Cluster::new(1);
+    let prompt = cluster.after(&[], 200);
+    cluster.dispatch(&prompt);
+    let (id, publisher) = &mut cluster.replicas[0];
+    let only_its_end = publisher.update(vec![hashed(&prompt).entry(199)], vec![], Load::default());
+    cluster.routing.advertise(*id, &only_its_end, cluster.now).unwrap();
+    let route = cluster.routing.route(&hashed(&prompt[..150]), |_| true, |_, _| true, cluster.now);
+    assert_eq!(route.unwrap().cached, 0);
+}

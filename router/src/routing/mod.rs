@@ -30,6 +30,8 @@ pub struct Routing<T> {
     index: CacheIndex,
     replicas: BTreeMap<ReplicaId, Replica<T>>,
     dispatches: HashMap<Ticket, Dispatch>,
+    /// By the last entry expected of each. Once that is advertised, the replica has said all it will keep.
+    unconfirmed: HashMap<(ReplicaId, CacheEntry), Ticket>,
     /// Finished requests, oldest first, with the time at which each is forgotten.
     settling: VecDeque<(Duration, Ticket)>,
     forks: Forks,
@@ -64,6 +66,7 @@ impl<T> Default for Routing<T> {
             index: CacheIndex::default(),
             replicas: BTreeMap::new(),
             dispatches: HashMap::new(),
+            unconfirmed: HashMap::new(),
             settling: VecDeque::new(),
             forks: Forks::default(),
             last_ticket: 0,
@@ -85,6 +88,7 @@ impl<T> Routing<T> {
         if self.replicas.remove(&id).is_some() {
             self.index.remove_replica(id);
             self.dispatches.retain(|_, dispatch| dispatch.replica != id);
+            self.unconfirmed.retain(|(replica, _), _| *replica != id);
         }
     }
 
@@ -107,7 +111,13 @@ impl<T> Routing<T> {
     ) -> Result<(), OutOfSync> {
         self.settle(now);
         self.replica(id).report(&message.load.unwrap_or_default());
-        self.index.apply(id, message)
+        self.index.apply(id, message)?;
+        for entry in &message.added {
+            if let Some(&ticket) = self.unconfirmed.get(&(id, *entry)) {
+                self.stop_expecting(ticket);
+            }
+        }
+        Ok(())
     }
 
     /// Picks an eligible replica that has room, and counts the request against it from now on.
@@ -161,7 +171,7 @@ impl<T> Routing<T> {
         let Some(dispatch) = self.dispatches.get_mut(&ticket) else { return };
         let (id, unevaluated) = (dispatch.replica, dispatch.queued.take());
         if unevaluated.is_some() {
-            self.index.stop_expecting(id, &std::mem::take(&mut dispatch.expected));
+            self.stop_expecting(ticket);
         }
         let replica = self.replica(id);
         replica.queued -= unevaluated.unwrap_or(0);
@@ -178,14 +188,24 @@ impl<T> Routing<T> {
         replica.queued += uncached;
         self.last_ticket += 1;
         let ticket = Ticket(self.last_ticket);
+        self.unconfirmed.extend(expected.last().map(|&last| ((id, last), ticket)));
         self.dispatches.insert(ticket, Dispatch { replica: id, queued: Some(uncached), expected });
         ticket
     }
 
+    fn stop_expecting(&mut self, ticket: Ticket) {
+        let Some(dispatch) = self.dispatches.get_mut(&ticket) else { return };
+        let expected = std::mem::take(&mut dispatch.expected);
+        if let Some(&last) = expected.last() {
+            self.unconfirmed.remove(&(dispatch.replica, last));
+            self.index.stop_expecting(dispatch.replica, &expected);
+        }
+    }
+
     fn settle(&mut self, now: Duration) {
         while let Some((_, ticket)) = self.settling.pop_front_if(|(due, _)| *due <= now) {
+            self.stop_expecting(ticket);
             if let Some(dispatch) = self.dispatches.remove(&ticket) {
-                self.index.stop_expecting(dispatch.replica, &dispatch.expected);
                 self.replica(dispatch.replica).settling -= 1;
             }
         }
