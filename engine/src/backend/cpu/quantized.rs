@@ -8,6 +8,8 @@ use super::simd::{LANES, Simd};
 use super::tile::{STRIP_PANELS, Tile, with_rows};
 
 const STEPS: usize = BLOCK / 4;
+/// How far ahead weights are requested: past the latency of memory, but not so far that they leave L1.
+const PREFETCH_BYTES: usize = 3072;
 
 /// Writes one stored row into lane `lane` of `panel`.
 pub fn pack_row<F: Format>(row: &[u8], lane: usize, panel: &mut [u8]) {
@@ -176,8 +178,11 @@ fn tile<S: Simd, F: Format, const ROWS: usize>(
             }
             for block in 0..layout.inputs / BLOCK {
                 let share = layout.bytes() / (layout.inputs / BLOCK);
+                // Past its own end, a panel leads on to the one that takes its place in the next tile.
+                let is_near_end = index * layout.bytes() + block * share + PREFETCH_BYTES >= panel_bytes;
+                let distance = PREFETCH_BYTES + usize::from(is_near_end) * (S::TILE_PANELS - 1) * panel_bytes;
                 for panel in 0..S::TILE_PANELS {
-                    let ahead = packed[panel].bytes.as_ptr().wrapping_add(block * share + strip.len());
+                    let ahead = packed[panel].bytes.as_ptr().wrapping_add(block * share + distance);
                     for line in 0..share.div_ceil(64) {
                         simd.prefetch(ahead.wrapping_add(64 * line));
                     }
