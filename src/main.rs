@@ -52,7 +52,8 @@ fn main() -> ExitCode {
 fn run(command: Command, needless: &[String]) -> anyhow::Result<()> {
     tracing_subscriber::fmt()
         .with_env_filter(
-            EnvFilter::try_from_env("REPRISE_LOG").unwrap_or_else(|_| "warn,reprise=info".into()),
+            EnvFilter::try_from_env("REPRISE_LOG")
+                .unwrap_or_else(|_| "warn,tk_encode=error,reprise=info".into()),
         )
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
