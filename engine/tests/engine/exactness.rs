@@ -154,3 +154,18 @@ fn the_same_weights_give_the_same_bits_however_they_are_stored() {
         assert_eq!(bits(&run(one)), bits(&run(other)), "{other}");
     }
 }
+
+#[test]
+fn a_page_that_leaves_the_engine_holds_nothing_of_its_earlier_use() {
+    for tokens in [1, 16, 21, 63] {
+        let exported = [7, 8].map(|earlier| {
+            let mut engine = load("llama", "cpu".parse().unwrap(), 1);
+            logits_at(&mut *engine, &[earlier; PAGE_TOKENS], &[PAGE_TOKENS - 1]);
+            logits_at(&mut *engine, &[9; PAGE_TOKENS], &[tokens - 1]);
+            let mut page = vec![0; engine.shape().page_bytes];
+            engine.storage().unwrap().read_item(Pool::Pages, PageId(0), tokens, &mut page).unwrap();
+            page
+        });
+        assert!(exported[0] == exported[1] && exported[0].iter().any(|&byte| byte != 0), "{tokens} tokens");
+    }
+}

@@ -1,10 +1,15 @@
 //! A worker that is leaving gives its most recent chats to those that stay.
 
+use std::time::Duration;
+
 use reprise_control_plane::WorkerRecord;
 use reprise_proto::{AdoptRequest, Client, Source};
 
 use super::Tiers;
 use crate::cache::Trail;
+
+/// Enough for gigabytes, and little enough that a frozen peer leaves time to try the others.
+const ADOPTION_LIMIT: Duration = Duration::from_secs(8);
 
 struct Heir {
     client: Client,
@@ -53,7 +58,7 @@ impl Heir {
                 tokens: trail.tokens[..anchor].to_vec(),
                 source: Some(Source { position: anchor as u32, ..source.clone() }),
             };
-            self.client.adopt(request).await.ok()?;
+            tokio::time::timeout(ADOPTION_LIMIT, self.client.adopt(request)).await.ok()?.ok()?;
         }
         self.room -= trail.tokens.len() as u64;
         Some(())
