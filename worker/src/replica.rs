@@ -180,12 +180,7 @@ impl Replica {
             .for_each(|(sequence, done)| Reply::mark_running(sequence, done, started));
         do_chores(&mut *self.engine, self.step.chores.drain(..))?;
         let vocab_size = self.engine.shape().vocab_size;
-        let shortlist = self
-            .scheduler
-            .running_mut()
-            .try_fold(1, |longest, (sequence, _)| Some(sequence.owner.shortlist_length()?.max(longest)))
-            .filter(|_| self.is_on_gpu);
-        let rows: &mut dyn Iterator<Item = Logits<'_>> = match shortlist {
+        let rows: &mut dyn Iterator<Item = Logits<'_>> = match self.shortlist_length() {
             Some(length) => {
                 &mut self.engine.forward_top(&self.step.batch, length)?.iter().map(|top| Logits::Top(top))
             }
@@ -201,6 +196,15 @@ impl Replica {
         });
         self.measure_speed(started.elapsed());
         Ok(())
+    }
+
+    /// How many of the highest logits would do for every running request, if it pays to ask for those alone.
+    fn shortlist_length(&mut self) -> Option<usize> {
+        if !self.is_on_gpu {
+            return None;
+        }
+        let mut running = self.scheduler.running_mut();
+        running.try_fold(1, |longest, (sequence, _)| Some(sequence.owner.shortlist_length()?.max(longest)))
     }
 
     fn measure_speed(&mut self, elapsed: Duration) {

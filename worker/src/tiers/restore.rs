@@ -13,9 +13,8 @@ use super::export::{Bytes, Prefix};
 use crate::cache::{Footprint, Namespace, Parcel, Resumption};
 use crate::replica::{Job, Replica};
 
-/// Modest figures for an SSD and for a 10 Gbit link.
-const DISK_BYTES_PER_SECOND: f64 = 500e6;
-const PEER_BYTES_PER_SECOND: f64 = 500e6;
+/// A modest figure for an SSD, and for a 10 Gbit link.
+const BYTES_PER_SECOND: f64 = 500e6;
 /// A transfer this much slower than evaluating is still made: it leaves the cores to other requests.
 const GRACE_SECONDS: f64 = 0.01;
 const MIN_TOKENS_GAINED: usize = 16;
@@ -48,10 +47,7 @@ impl Offer {
         let first_page = local.matched / PAGE_TOKENS;
         let parcels = footprint.parcels(first_page, self.position);
         let bytes = footprint.transfer_bytes(parcels.iter().flat_map(|parcel| &parcel.items)) as f64;
-        let seconds = match self.origin {
-            Origin::Disk => bytes / DISK_BYTES_PER_SECOND,
-            Origin::Peer(_) => bytes / PEER_BYTES_PER_SECOND,
-        };
+        let seconds = bytes / BYTES_PER_SECOND;
         let is_quicker = |speed: f32| seconds < gained as f64 / f64::from(speed) + GRACE_SECONDS;
         tokens_per_second.is_none_or(is_quicker).then_some((first_page, parcels))
     }
