@@ -1,0 +1,1 @@
+//! Load generator, cluster simulator and reports.
