@@ -1,1 +1,3 @@
 //! Load generator, cluster simulator and reports.
+
+pub mod trace;
