@@ -8,14 +8,13 @@ mod flags;
 mod grpc;
 mod shutdown;
 mod status;
+mod telemetry;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
 use clap::error::ErrorKind;
-use tracing_subscriber::EnvFilter;
 
 use crate::flags::Command;
 use crate::flags::llama_server::{self, Translated};
@@ -50,21 +49,15 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, needless: &[String]) -> anyhow::Result<()> {
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_env("REPRISE_LOG")
-                .unwrap_or_else(|_| "warn,tk_encode=error,reprise=info".into()),
-        )
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+    telemetry::start_logs(&command)?;
     if !needless.is_empty() {
         tracing::info!("ignoring flags that reprise does not need: {}", needless.join(" "));
     }
     command.cpu_range().map(affinity::confine).transpose().context("cannot apply --cpu-range")?;
     let runtime = tokio::runtime::Runtime::new()?;
+    let traces = runtime.block_on(async { telemetry::start_traces(&command) })?;
     let outcome = runtime.block_on(commands::run(command));
+    drop(traces);
     // An interrupted download would otherwise hold up the exit.
     runtime.shutdown_background();
     outcome

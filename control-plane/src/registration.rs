@@ -45,7 +45,7 @@ async fn warn_of_namesakes(store: &dyn Store, record: &WorkerRecord) -> Result<(
     let listing = store.list(WORKERS).await?;
     let others = listing.values().filter_map(|value| serde_json::from_slice::<WorkerRecord>(value).ok());
     for other in others.filter(|other| other.name == record.name && other.address != record.address) {
-        warn!(name = ?record.name, address = ?other.address, "another worker is registered under this name");
+        warn!(name = record.name, address = other.address, "another worker is registered under this name");
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ mod error;
 mod generation;
 mod http;
 mod log;
+mod metrics;
 mod model;
 pub mod overview;
 mod parse;

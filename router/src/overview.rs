@@ -1,5 +1,6 @@
 //! What `GET /status` says: the cluster as one router sees it.
 
+use reprise_proto::Figures;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -40,4 +41,6 @@ pub struct ReplicaOverview {
     /// Since the worker started.
     pub prompt_tokens: u64,
     pub reused_tokens: u64,
+    #[serde(flatten)]
+    pub figures: Figures,
 }

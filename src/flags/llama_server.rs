@@ -43,7 +43,7 @@ const FLAGS: &[(&str, Meaning)] = &[
     ("--cache-reuse -sps --slot-prompt-similarity -dt --defrag-thold --keep", NeedlessWithValue),
     ("-ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step", NeedlessWithValue),
     // What reprise does anyway.
-    ("--jinja --slots --no-webui --no-ui --perf --no-perf --log-prefix --log-timestamps", Needless),
+    ("--jinja --metrics --slots --no-webui --no-ui --perf --no-perf --log-prefix --log-timestamps", Needless),
     ("-to --timeout", NeedlessWithValue),
 ];
 

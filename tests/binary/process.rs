@@ -109,8 +109,10 @@ impl Server {
         Self::of(Process::start(&format!("{arguments} --port 0")))
     }
 
-    fn of(process: Process) -> Result<Self, String> {
-        let url = process.await_log("listening on ")?;
+    pub fn of(process: Process) -> Result<Self, String> {
+        let line = process.await_log("listening on ")?;
+        // In a JSON log the message ends at a quote.
+        let url = line.split('"').next().unwrap().to_owned();
         Ok(Self { process, client: Client::new(url) })
     }
 
@@ -128,7 +130,7 @@ impl Server {
 
 pub struct Client {
     pub url: String,
-    agent: ureq::Agent,
+    pub agent: ureq::Agent,
 }
 
 pub type Response = ureq::http::Response<ureq::Body>;
@@ -146,6 +148,10 @@ impl Client {
     pub fn get(&self, path: &str) -> (u16, Value) {
         let mut response = self.agent.get(format!("{}{path}", self.url)).call().unwrap();
         (response.status().as_u16(), response.body_mut().read_json().unwrap())
+    }
+
+    pub fn text(&self, path: &str) -> String {
+        self.agent.get(format!("{}{path}", self.url)).call().unwrap().body_mut().read_to_string().unwrap()
     }
 
     pub fn send(&self, path: &str, body: &str) -> Response {

@@ -142,8 +142,11 @@ impl Plan {
         let model_id = self.model.card.model_id.clone();
         let disk = self.config.disk.as_ref().map(|DiskConfig { root, bytes }| {
             let identity = Identity::new(&model_id, &numerics_id, footprint.is_dense());
-            let (advertiser, index) = (self.advertiser.clone(), self.index);
-            let advertise = Box::new(move |changes| advertiser.publish_entries(index, changes));
+            let (advertiser, index, limit) = (self.advertiser.clone(), self.index, *bytes);
+            let advertise = Box::new(move |changes, used| {
+                advertiser.note(index, |it| (it.disk_used_bytes, it.disk_capacity_bytes) = (used, limit));
+                advertiser.publish_entries(index, changes);
+            });
             let disk = Disk::open(root, *bytes, identity, footprint, advertise);
             disk.map(Arc::new).map_err(|cause| Error::CacheDirectory { path: root.clone(), cause })
         });

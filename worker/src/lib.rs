@@ -14,6 +14,7 @@ mod mailbox;
 mod model;
 mod placement;
 mod pulse;
+mod record;
 mod replica;
 mod reply;
 pub mod sampler;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use reprise_engine::Engine;
-use reprise_proto::Load;
+use reprise_proto::{Figures, Load};
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -12,6 +12,7 @@ use crate::advertiser::Advertiser;
 use crate::cache::{Cache, Chore, Item, Namespace, Parcel};
 use crate::mailbox::{Call, stopped};
 use crate::pulse::Pulse;
+use crate::record::Trace;
 use crate::reply::Reply;
 use crate::sampler::{Logits, Sampler};
 use crate::scheduler::{Scheduler, Step};
@@ -26,6 +27,7 @@ pub struct Job {
     pub prompt: Vec<u32>,
     pub skip_cache: bool,
     pub reply: Reply,
+    pub trace: Trace,
 }
 
 pub struct Replica {
@@ -186,15 +188,23 @@ impl Replica {
             }
             None => &mut self.engine.forward(&self.step.batch)?.chunks_exact(vocab_size).map(Logits::All),
         };
+        let mut decoded = 0;
         self.scheduler.finish_step(|sequence| {
             let logits = rows.next().expect("the batch asked for this sequence's logits");
             if sequence.generated_tokens() == 0 {
                 self.prompt_tokens += sequence.tokens().len() as u64;
                 self.reused_tokens += sequence.resumption().position as u64;
+            } else {
+                decoded += 1;
             }
             Reply::advance(sequence, logits, &mut self.sampler)
         });
         self.measure_speed(started.elapsed());
+        self.note(|figures| {
+            figures.prefill_tokens += self.step.batch.tokens().len() as u64 - decoded;
+            figures.decode_tokens += decoded;
+            figures.busy_seconds += started.elapsed().as_secs_f64();
+        });
         Ok(())
     }
 
@@ -217,7 +227,13 @@ impl Replica {
         }
     }
 
+    pub fn note(&self, change: impl FnOnce(&mut Figures)) {
+        self.advertiser.note(self.index, change);
+    }
+
     fn advertise(&mut self) {
+        let bytes = self.scheduler.cache.bytes();
+        self.note(|figures| (figures.memory_used_bytes, figures.memory_capacity_bytes) = bytes);
         let prefill_tokens_per_second = self.prefill_tokens_per_second.unwrap_or(0.0);
         let Self { prompt_tokens, reused_tokens, .. } = *self;
         let load = Load { prefill_tokens_per_second, prompt_tokens, reused_tokens, ..self.scheduler.load() };

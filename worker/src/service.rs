@@ -19,8 +19,9 @@ use crate::Model;
 use crate::advertiser::Advertiser;
 use crate::condition::{Condition, draining, monitor};
 use crate::handle::ReplicaHandle;
+use crate::record::{Record, Trace};
 use crate::replica::Job;
-use crate::reply::{Reply, ReplySettings};
+use crate::reply::{Events, Reply, ReplySettings};
 use crate::tiers::Prefix;
 
 /// The replicas of one model, as a gRPC service. Clones share them.
@@ -107,6 +108,18 @@ impl Worker {
         self.replicas.get(index as usize).ok_or_else(missing)
     }
 
+    async fn start(&self, request: GenerateRequest, trace: Trace) -> Result<Events, Status> {
+        self.check_open()?;
+        let settings = self.check(&request).map_err(Status::invalid_argument)?;
+        let GenerateRequest { replica: index, namespace, prompt, skip_cache, source, .. } = request;
+        let replica = self.replica(index)?;
+        let (reply, events) = Reply::new(settings, replica.take_place()?);
+
+        tracing::debug!(id = %trace.request_id, replica = index, prompt = prompt.len(), "accepted");
+        replica.submit(Job { namespace: namespace.into(), prompt, skip_cache, reply, trace }, source).await?;
+        Ok(events)
+    }
+
     /// Routers check all this too, but the engine's safety must not rest on them.
     fn check(&self, request: &GenerateRequest) -> Result<ReplySettings, String> {
         let (prompt, context, vocabulary) = (request.prompt.len(), self.context_size, self.vocab_size);
@@ -143,7 +156,7 @@ impl Worker {
 
 #[tonic::async_trait]
 impl worker_server::Worker for Worker {
-    type GenerateStream = ReceiverStream<Result<GenerateEvent, Status>>;
+    type GenerateStream = BoxStream<'static, Result<GenerateEvent, Status>>;
     type PullStream = BoxStream<'static, Result<PullChunk, Status>>;
     type WatchCacheStream = BoxStream<'static, Result<Advertisement, Status>>;
 
@@ -155,18 +168,10 @@ impl worker_server::Worker for Worker {
         &self,
         request: Request<GenerateRequest>,
     ) -> Result<Response<Self::GenerateStream>, Status> {
-        self.check_open()?;
-        let request = request.into_inner();
-        let settings = self.check(&request).map_err(Status::invalid_argument)?;
-        let GenerateRequest { request_id, replica: index, namespace, prompt, skip_cache, source, .. } =
-            request;
-        let replica = self.replica(index)?;
-        let (reply, events) = Reply::new(settings, replica.take_place()?);
-
-        tracing::debug!(?request_id, replica = index, prompt_tokens = prompt.len(), "accepted");
-        let job = Job { namespace: namespace.into(), prompt, skip_cache, reply };
-        replica.submit(job, source).await?;
-        Ok(Response::new(ReceiverStream::new(events)))
+        let mut record = Record::new(&request);
+        let started = self.start(request.into_inner(), record.trace.clone()).await;
+        let events = ReceiverStream::new(started.inspect_err(|status| record.refuse(status))?);
+        Ok(Response::new(events.inspect(move |event| record.observe(event)).boxed()))
     }
 
     async fn pull(&self, request: Request<PullRequest>) -> Result<Response<Self::PullStream>, Status> {

@@ -66,7 +66,7 @@ impl Followed {
     fn report(&self, reason: &Break) {
         let reason = reason.to_string();
         if self.problem().replace(reason.clone()).as_ref() != Some(&reason) {
-            warn!(worker = ?self.record.name, address = ?self.record.address, reason, "out of rotation");
+            warn!(worker = self.record.name, address = self.record.address, reason, "out of rotation");
         }
     }
 }
@@ -107,7 +107,7 @@ impl Follower {
             match self.apply(&message, &mut members, pool, &client, &contact) {
                 Ok(()) => just_resynced &= message.snapshot,
                 Err(Break::OutOfSync(reason)) if !just_resynced => {
-                    warn!(worker = ?self.worker.name, %reason, "asking for a new snapshot");
+                    warn!(worker = self.worker.name, %reason, "asking for a new snapshot");
                     stream = self.watch(&mut client).await?;
                     just_resynced = true;
                 }
@@ -133,7 +133,7 @@ impl Follower {
         let target = Target::new(self.worker.clone(), replica, client.clone(), contact.subscribe());
         members.insert(replica, pool.join(target, message)?);
         *self.followed.problem() = None;
-        info!(worker = ?self.worker.name, replica, model = ?self.worker.model_name, "in rotation");
+        info!(worker = self.worker.name, replica, model = self.worker.model_name, "in rotation");
         Ok(())
     }
 

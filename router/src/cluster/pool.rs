@@ -54,6 +54,7 @@ impl Pool {
                 positions,
                 prompt_tokens: load.prompt_tokens,
                 reused_tokens: load.reused_tokens,
+                figures: load.figures.unwrap_or_default(),
             };
             (target.worker.address.clone(), overview)
         };

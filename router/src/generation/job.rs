@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use reprise_control_plane::HashedPrompt;
 use reprise_proto::{GenerateRequest, Sampling};
+use reprise_telemetry::Span;
 use reprise_text::TextStream;
 
 use super::losses::Losses;
@@ -17,6 +18,7 @@ use crate::request::{Request, Settings};
 /// Its choices are numbered through all its prompts: those of the first, then those of the second.
 pub struct Job {
     pub request_id: String,
+    pub span: Span,
     pub created: u64,
     pub settings: Settings,
     pub context_size: u32,
@@ -50,6 +52,7 @@ impl Job {
         let (created, text) = (unix_time(), TextStream::new(settings.stops.clone()));
         Ok(Self {
             request_id,
+            span: Span::default(),
             created,
             settings,
             context_size,

@@ -59,7 +59,7 @@ impl Generation {
                 next = self.running.next() => next?,
             };
             let index = choice.index;
-            self.record(&choice);
+            self.record(&choice, &output);
             let output = match output {
                 Ok(output) => output,
                 Err(error) => return Some(Err(self.fail(error))),
@@ -104,9 +104,11 @@ impl Generation {
         }
     }
 
-    fn record(&mut self, choice: &Choice) {
+    fn record(&mut self, choice: &Choice, output: &Result<Output, ApiError>) {
         let each = self.job.settings.choices;
-        self.work[choice.index / each][choice.index % each].clone_from(&choice.work);
+        let work = &mut self.work[choice.index / each][choice.index % each];
+        self.log.observe(output.as_ref().ok(), self.job.leads(choice.index), work, &choice.work);
+        work.clone_from(&choice.work);
         let prompts =
             self.work.iter().filter_map(|choices| choices.iter().cloned().reduce(Work::with_choice));
         self.log.work = prompts.reduce(Work::with_prompt).unwrap_or_default();

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use reprise_proto::generate_event::Event;
 use reprise_proto::{FinishReason, Finished, GenerateEvent, GenerateRequest};
+use reprise_telemetry::{KeyValue, Span};
 use tonic::{Code, Status, Streaming};
 use tracing::info;
 
@@ -42,6 +43,7 @@ struct Leg {
     assignment: Assignment,
     events: Streaming<GenerateEvent>,
     writing_since: Option<Instant>,
+    span: Span,
 }
 
 impl Relay {
@@ -78,8 +80,10 @@ impl Relay {
         let prompt = continued.as_ref().unwrap_or(prompt);
         let trusted = |target: &Target| !job.losses().includes(target);
         let eligible = |target: &Target| fits(prompt, target.worker.context_size);
+        let routing = job.span.child("route");
         let assigned = job.pool.assign(prompt, self.warm.as_ref(), job.patience, trusted, eligible).await;
         let assignment = assigned.map_err(|refusal| self.give_up(refusal))?;
+        routing.end();
 
         let mut target = assignment.target.clone();
         // Its advertisement may be a moment behind.
@@ -88,12 +92,20 @@ impl Relay {
         let expected_tokens = source.as_ref().map_or(assignment.cached, |source| source.position as usize);
         let call =
             GenerateRequest { replica: target.replica, source, ..job.call(self.index, &self.generated) };
+        let (span, call) = job.span.calling("reprise.v1.Worker/Generate", call);
+        span.describe(|| {
+            [
+                KeyValue::new("reprise.worker", target.worker.name.clone()),
+                KeyValue::new("reprise.replica", i64::from(target.replica)),
+                KeyValue::new("reprise.expected_tokens", expected_tokens as i64),
+            ]
+        });
         match unless_lost(&mut target, assignment.target.client.clone().generate(call)).await {
             Ok(events) => {
-                self.leg = Some(Leg { assignment, events: events.into_inner(), writing_since: None });
+                self.leg = Some(Leg { assignment, events: events.into_inner(), writing_since: None, span });
                 Ok(Some(Relayed::Dispatched { target, expected_tokens }))
             }
-            Err(status) => self.fail(&target, status, None).map(|()| None),
+            Err(status) => self.fail(&target, &span, status, None).map(|()| None),
         }
     }
 
@@ -106,7 +118,7 @@ impl Relay {
                 if status.code() == Code::Aborted && leg.writing_since.is_some() {
                     self.handed_back = Some((target.clone(), self.length() - 1));
                 }
-                return self.fail(target, status, leg.writing_since).map(|()| None);
+                return self.fail(target, &leg.span, status, leg.writing_since).map(|()| None);
             }
         };
         match &event {
@@ -136,14 +148,21 @@ impl Relay {
     }
 
     /// An error only if the request is at fault.
-    fn fail(&self, target: &Target, status: Status, writing_since: Option<Instant>) -> Result<(), ApiError> {
+    fn fail(
+        &self,
+        target: &Target,
+        span: &Span,
+        status: Status,
+        writing_since: Option<Instant>,
+    ) -> Result<(), ApiError> {
+        span.fail(format_args!("{:?}", status.code()));
         match status.code() {
             Code::InvalidArgument => return Err(ApiError::invalid(status.message())),
             // Full or draining, which says nothing against the request.
             Code::ResourceExhausted | Code::Aborted => target.note_refusal(),
             _ => {
                 let (worker, cause) = (&target.worker.name, status.message());
-                info!(id = %self.job.request_id, ?worker, cause, "the request has lost its worker");
+                info!(id = %self.job.request_id, worker, cause, "the request has lost its worker");
                 self.job.losses().record(target, status, writing_since);
             }
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::response::Response;
 
 use super::body::{self, Body};
@@ -17,16 +18,22 @@ use crate::log::RequestLog;
 pub async fn generate<D: Dialect>(
     State(app): State<App>,
     Extension(RequestId(id)): Extension<RequestId>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let mut log = RequestLog::new(id.clone(), D::ROUTE);
+    let mut log = RequestLog::new(id.clone(), D::ROUTE, &headers, app.metrics.clone());
     let admission = app.drain.admit().inspect_err(|error| log.outcome = error.code)?;
     let Config { keep_alive_interval, patience, .. } = app.config;
+    let span = log.span.clone();
     let prepared = body::read(app, body, move |pool, fields| {
+        let _tokenizing = span.child("tokenize");
         let (dialect, request) = D::read(fields)?;
-        Ok((dialect, Arc::new(Job::prepare(pool, id, request, patience)?)))
+        let mut job = Job::prepare(pool, id, request, patience)?;
+        job.span = span;
+        Ok((dialect, Arc::new(job)))
     });
     let (dialect, job) = prepared.await.inspect_err(|error| log.outcome = error.code)?;
+    log.accept(&job);
     let generation = Generation::new(job.clone(), log, admission);
     if job.settings.stream {
         let seconds = job.settings.keep_alive_interval.unwrap_or(keep_alive_interval);

@@ -21,6 +21,7 @@ use crate::cluster::Cluster;
 use crate::dialect::{ChatCompletions, Completions, Dialect, Native};
 use crate::drain::Drain;
 use crate::error::ApiError;
+use crate::metrics::{Metrics, count_responses};
 use body::{LARGE_BODIES_AT_ONCE, MAX_BODY_BYTES};
 use generate::generate;
 
@@ -29,6 +30,7 @@ struct App {
     cluster: Arc<Cluster>,
     config: Config,
     drain: Drain,
+    metrics: Arc<Metrics>,
     large_bodies: Arc<Semaphore>,
 }
 
@@ -36,6 +38,7 @@ struct App {
 struct RequestId(String);
 
 pub fn app(cluster: Arc<Cluster>, config: Config, drain: Drain) -> Router {
+    let metrics = Metrics::new(cluster.clone());
     Router::new()
         .route(ChatCompletions::ROUTE, post(generate::<ChatCompletions>))
         .route(Completions::ROUTE, post(generate::<Completions>))
@@ -47,6 +50,7 @@ pub fn app(cluster: Arc<Cluster>, config: Config, drain: Drain) -> Router {
         .route("/health", get(status::health))
         .route("/health/live", get(status::live))
         .route("/status", get(status::overview))
+        .route("/metrics", get(status::metrics))
         .route("/props", get(status::props))
         .route("/slots", get(status::slots))
         // llama-server answers to these too, so clients have been set up with them.
@@ -58,10 +62,12 @@ pub fn app(cluster: Arc<Cluster>, config: Config, drain: Drain) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(assign_request_id))
+        .layer(middleware::from_fn_with_state(metrics.clone(), count_responses))
         .with_state(App {
             cluster,
             config,
             drain,
+            metrics,
             large_bodies: Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE)),
         })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
+use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -36,6 +37,10 @@ pub async fn live(State(app): State<App>) -> Result<Json<Value>, ApiError> {
 
 pub async fn overview(State(app): State<App>) -> Json<Overview> {
     Json(app.cluster.overview())
+}
+
+pub async fn metrics(State(app): State<App>) -> Response {
+    app.metrics.report()
 }
 
 pub async fn models(State(app): State<App>) -> Json<Value> {

@@ -86,6 +86,11 @@ impl Cache {
         self.memory.used() / self.footprint.bytes(Pool::Pages) * PAGE_TOKENS
     }
 
+    /// Used, and the budget.
+    pub fn bytes(&self) -> (u64, u64) {
+        (self.memory.used() as u64, self.memory.budget as u64)
+    }
+
     pub fn take_changes(&mut self) -> Changes {
         std::mem::take(&mut self.changes)
     }

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use reprise_engine::PAGE_TOKENS;
-use reprise_proto::{PullRequest, Source};
+use reprise_proto::{Figures, PullRequest, Source};
+use reprise_telemetry::KeyValue;
 use tonic::Status;
 use tracing::debug;
 
 use super::Tiers;
 use super::export::{Bytes, Prefix};
 use crate::cache::{Footprint, Namespace, Parcel, Resumption};
+use crate::record::Trace;
 use crate::replica::{Job, Replica};
 
 /// A modest figure for an SSD, and for a 10 Gbit link.
@@ -21,10 +23,26 @@ const MIN_TOKENS_GAINED: usize = 16;
 /// A disk or a peer that is silent for this long is given up on.
 const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Origin {
     Disk,
     Peer(Source),
+}
+
+impl Origin {
+    fn name(&self) -> &str {
+        match self {
+            Self::Disk => "disk",
+            Self::Peer(source) => &source.address,
+        }
+    }
+
+    fn count(&self, figures: &mut Figures, bytes: usize) {
+        match self {
+            Self::Disk => figures.bytes_from_disk += bytes as u64,
+            Self::Peer(_) => figures.bytes_from_peers += bytes as u64,
+        }
+    }
 }
 
 /// A position that could be had from somewhere.
@@ -72,14 +90,14 @@ impl Tiers {
             None
         });
         let Some(job) = held_back.await? else { return Ok(()) };
-        self.restore_best(&job.namespace, &job.prompt, offers, || job.reply.is_cancelled()).await;
+        self.restore_best(&job.namespace, &job.prompt, offers, &job.trace, || job.reply.is_cancelled()).await;
         self.mailbox.post(|replica| replica.submit(job)).await
     }
 
     /// Pulls the end of `tokens` from a worker that is about to leave.
     pub async fn adopt(self, namespace: Namespace, tokens: Vec<u32>, source: Source) {
         let offer = Offer { origin: Origin::Peer(source), position: tokens.len() };
-        self.restore_best(&namespace, &tokens, vec![offer], || false).await;
+        self.restore_best(&namespace, &tokens, vec![offer], &Trace::default(), || false).await;
     }
 
     /// Deepest first, and the disk before a peer that is no deeper.
@@ -103,15 +121,19 @@ impl Tiers {
         namespace: &Namespace,
         tokens: &[u32],
         offers: Vec<Offer>,
+        Trace { request_id: id, span }: &Trace,
         is_cancelled: impl Fn() -> bool,
     ) {
         let _turn = self.restores.acquire().await;
         for offer in offers {
             let prefix = Prefix { namespace: namespace.clone(), tokens: tokens[..offer.position].into() };
+            let span = span.child("restore");
+            span.describe(|| [KeyValue::new("reprise.origin", offer.origin.name().to_owned())]);
             match self.restore(&prefix, &offer, &is_cancelled).await {
-                Ok(()) => debug!(origin = ?offer.origin, position = offer.position, "restored"),
+                Ok(()) => debug!(%id, origin = offer.origin.name(), position = offer.position, "restored"),
                 Err(status) => {
-                    debug!(origin = ?offer.origin, cause = status.message(), "cannot restore");
+                    span.fail(format_args!("{:?}", status.code()));
+                    debug!(%id, origin = offer.origin.name(), cause = status.message(), "cannot restore");
                     let _ = self
                         .mailbox
                         .call(move |replica| replica.cache().abandon(&prefix.namespace, &prefix.tokens))
@@ -148,10 +170,13 @@ impl Tiers {
             if is_cancelled() {
                 return Err(Status::cancelled("the request was cancelled"));
             }
-            let (prefix, rest) = (prefix.clone(), bytes.split_off(length));
+            let (prefix, origin, rest) = (prefix.clone(), offer.origin.clone(), bytes.split_off(length));
             let own = std::mem::replace(&mut bytes, rest);
             self.mailbox
-                .call(move |replica| replica.write(&prefix.namespace, &prefix.tokens, &parcel, &own))
+                .call(move |replica| {
+                    replica.note(|figures| origin.count(figures, length));
+                    replica.write(&prefix.namespace, &prefix.tokens, &parcel, &own)
+                })
                 .await??;
         }
         Ok(())

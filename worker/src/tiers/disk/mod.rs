@@ -33,8 +33,8 @@ pub struct Disk {
     footprint: Footprint,
     limit: u64,
     index: Mutex<Index>,
-    /// Told of each change under the index's lock, so that changes arrive in order.
-    advertise: Box<dyn Fn(Changes) + Send + Sync>,
+    /// Told of each change, and the bytes now in use, under the index's lock, so that changes arrive in order.
+    advertise: Box<dyn Fn(Changes, u64) + Send + Sync>,
 }
 
 /// An item of a sequence, and its file.
@@ -51,7 +51,7 @@ impl Disk {
         limit: u64,
         identity: Identity,
         footprint: Footprint,
-        advertise: Box<dyn Fn(Changes) + Send + Sync>,
+        advertise: Box<dyn Fn(Changes, u64) + Send + Sync>,
     ) -> io::Result<Self> {
         let directory = Directory::claim(root, &identity.label())?;
         let (files, now) = (directory.list()?, SystemTime::now());
@@ -162,7 +162,7 @@ impl Disk {
     fn change(&self, change: impl FnOnce(&mut Index)) {
         let mut index = self.index();
         change(&mut index);
-        (self.advertise)(std::mem::take(&mut index.changes));
+        (self.advertise)(std::mem::take(&mut index.changes), index.bytes());
     }
 
     fn index(&self) -> MutexGuard<'_, Index> {

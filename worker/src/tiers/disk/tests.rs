@@ -36,7 +36,7 @@ impl Tier {
         };
         let (footprint, advertised) = (Footprint::new(shape, 0), Arc::<Mutex<HashSet<_>>>::default());
         let heard = advertised.clone();
-        let advertise = Box::new(move |Changes { added, removed }| {
+        let advertise = Box::new(move |Changes { added, removed }, _| {
             let mut heard = heard.lock().unwrap();
             heard.extend(added);
             removed.iter().for_each(|entry| assert!(heard.remove(entry)));
