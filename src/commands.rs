@@ -29,6 +29,7 @@ pub async fn run(command: Command) -> Result<()> {
             }
             Command::Router { etcd, http, drain } => router(etcd, http, drain, &shutdown).await,
             Command::Worker { etcd, model, grpc, drain } => worker(etcd, model, grpc, drain, &shutdown).await,
+            Command::Bench(command) => command.run(&shutdown).await,
             Command::Status { url } => status::show(&url),
         }
     };

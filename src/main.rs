@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod affinity;
+mod bench;
 mod commands;
 mod flags;
 mod grpc;

@@ -1,3 +1,6 @@
 //! Load generator, cluster simulator and reports.
 
+pub mod load;
+pub mod report;
+mod text_file;
 pub mod trace;

@@ -57,6 +57,9 @@ pub struct Translated {
 pub fn translate(arguments: impl IntoIterator<Item = OsString>) -> Result<Translated, String> {
     let mut rest = arguments.into_iter().peekable();
     let (mut arguments, mut needless) = (Vec::from_iter(rest.by_ref().take(2)), Vec::new());
+    if arguments.last().is_some_and(|command| command == "bench") {
+        arguments.extend(rest.by_ref());
+    }
     while let Some(argument) = rest.next() {
         let Some((name, attached)) = argument.to_str().and_then(split_flag) else {
             arguments.push(argument);

@@ -68,13 +68,16 @@ pub enum Command {
         #[arg(long, env = "REPRISE_URL", default_value = "http://127.0.0.1:8080")]
         url: String,
     },
+    /// Measure a server under load, or compare such runs
+    #[command(subcommand)]
+    Bench(crate::bench::Command),
 }
 
 impl Command {
     pub fn cpu_range(&self) -> Option<&RangeInclusive<usize>> {
         match self {
             Self::Serve { model, .. } | Self::Worker { model, .. } => model.cpu_range.as_ref(),
-            Self::Router { .. } | Self::Status { .. } => None,
+            _ => None,
         }
     }
 }
