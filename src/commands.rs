@@ -5,14 +5,18 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use reprise_control_plane::{EmbeddedStore, EtcdStore, Registration, Store};
+use reprise_proto::is_loopback;
+use reprise_tls::Listener;
 use reprise_worker::{Config, Dialer, DiskConfig, Failures, Model, Worker};
 use tokio::net::TcpListener;
 use tonic::Status;
 use tracing::info;
 
-use crate::flags::{Command, DrainFlags, EtcdFlags, GrpcFlags, HttpFlags, ModelFlags, reachable_address};
+use crate::flags::{
+    ClusterFlags, Command, DrainFlags, EtcdFlags, GrpcFlags, HttpFlags, ModelFlags, reachable_address,
+};
 use crate::grpc::{Port, bequeath};
 use crate::shutdown::Shutdown;
 use crate::status;
@@ -27,7 +31,9 @@ pub async fn run(command: Command) -> Result<()> {
             Command::Serve { model, workers, http, drain } => {
                 serve(model, workers, http, drain, &shutdown).await
             }
-            Command::Router { etcd, http, drain } => router(etcd, http, drain, &shutdown).await,
+            Command::Router { etcd, cluster, http, drain } => {
+                router(etcd, cluster, http, drain, &shutdown).await
+            }
             Command::Worker { etcd, model, grpc, drain } => worker(etcd, model, grpc, drain, &shutdown).await,
             Command::Bench(command) => command.run(&shutdown).await,
             Command::Status { url } => status::show(&url),
@@ -67,7 +73,7 @@ async fn serve(
         clients.insert(name, reprise_proto::connect_in_process(worker.clone()));
     }
     directory.get_or_init(|| clients);
-    info!("listening on http://{}", listener.local_addr()?);
+    info!("listening on {}", listener.url()?);
     let dialer: reprise_router::Dialer = Arc::new(move |record| Ok(peers(&record.address)?));
     let config = router_config(&http, &drain, &workers);
     tokio::select! {
@@ -81,11 +87,19 @@ async fn serve(
     Ok(())
 }
 
-async fn router(etcd: EtcdFlags, http: HttpFlags, drain: DrainFlags, shutdown: &Shutdown) -> Result<()> {
+async fn router(
+    etcd: EtcdFlags,
+    cluster: ClusterFlags,
+    http: HttpFlags,
+    drain: DrainFlags,
+    shutdown: &Shutdown,
+) -> Result<()> {
     let listener = listen_http(&http).await?;
+    let tls = cluster.tls()?;
     let Some(store) = connect(etcd, shutdown).await? else { return Ok(()) };
-    info!("listening on http://{}", listener.local_addr()?);
-    let dialer: reprise_router::Dialer = Arc::new(|record| Ok(reprise_proto::connect(&record.address)?));
+    info!("listening on {}", listener.url()?);
+    let dialer: reprise_router::Dialer =
+        Arc::new(move |record| reprise_proto::connect(&record.address, tls.as_ref()));
     let config = router_config(&http, &drain, &[]);
     Ok(reprise_router::serve(listener, store, dialer, config, shutdown.clone().requested()).await?)
 }
@@ -103,12 +117,16 @@ async fn worker(
     let address = grpc.advertise.map_or_else(|| reachable_address(&local), Ok);
     let address =
         address.map_err(|reason| anyhow!("--listen {} needs --advertise: {reason}", grpc.listen))?;
+    let tls = grpc.cluster.tls()?;
+    if let Some(open) = [&local, &address].into_iter().find(|it| tls.is_none() && !is_loopback(it)) {
+        bail!("{open} is beyond loopback, which needs --cluster-secret-file or --cluster-ca-file");
+    }
+    let mut port = Port::new(listener, tls.clone());
     let Some(store) = connect(etcd, shutdown).await? else { return Ok(()) };
     let peers: Dialer =
-        Arc::new(|address| reprise_proto::connect(address).map_err(|error| Status::from_error(error.into())));
+        Arc::new(move |address| reprise_proto::connect(address, tls.as_ref()).map_err(Status::from_error));
     let name = grpc.name.unwrap_or_else(|| address.clone());
     info!("worker {name} is listening on {local}");
-    let mut port = Port::new(listener);
     let loading = port.during(start_workers(model, 1, peers));
     let Some((mut workers, mut failures)) = shutdown.unless_requested(loading).await.transpose()? else {
         return Ok(());
@@ -138,8 +156,9 @@ fn router_config(http: &HttpFlags, drain: &DrainFlags, own_workers: &[Worker]) -
     }
 }
 
-async fn listen_http(HttpFlags { host, port, .. }: &HttpFlags) -> Result<TcpListener> {
-    TcpListener::bind((host.as_str(), *port)).await.with_context(|| format!("cannot listen on {host}:{port}"))
+async fn listen_http(HttpFlags { host, port, https, .. }: &HttpFlags) -> Result<Listener> {
+    let socket = TcpListener::bind((host.as_str(), *port)).await;
+    https.secure(socket.with_context(|| format!("cannot listen on {host}:{port}"))?)
 }
 
 async fn start_workers(flags: ModelFlags, count: usize, dialer: Dialer) -> Result<(Vec<Worker>, Failures)> {

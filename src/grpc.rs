@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use reprise_control_plane::{Membership, Registration, Store, WorkerRecord};
+use reprise_tls::{ClusterTls, Listener};
 use reprise_worker::Worker;
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
-use tonic::transport::server::TcpIncoming;
+use tonic::service::interceptor::InterceptedService;
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
@@ -28,16 +29,14 @@ const LAST_CALL: Duration = Duration::from_millis(300);
 const LAST_PULLS_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Port {
-    connections: TcpIncoming,
+    listener: Listener,
+    tls: Option<ClusterTls>,
     health: HealthReporter,
 }
 
 impl Port {
-    pub fn new(listener: TcpListener) -> Self {
-        Self {
-            connections: TcpIncoming::from(listener).with_nodelay(Some(true)),
-            health: HealthReporter::new(),
-        }
+    pub fn new(socket: TcpListener, tls: Option<ClusterTls>) -> Self {
+        Self { listener: Listener::cluster(socket, tls.clone()), tls, health: HealthReporter::new() }
     }
 
     /// Is alive and unready until `loading` is done.
@@ -46,7 +45,7 @@ impl Port {
         let health = health_service(&self.health);
         // Having a shutdown future makes the server close its connections when it is dropped.
         let serving =
-            reprise_proto::server().serve_with_incoming_shutdown(health, &mut self.connections, pending());
+            reprise_proto::server().serve_with_incoming_shutdown(health, self.listener.incoming(), pending());
         tokio::select! {
             loaded = loading => loaded,
             Err(error) = serving => Err(error.into()),
@@ -55,7 +54,7 @@ impl Port {
 
     /// Registers and serves until `shutdown`, and then drains.
     pub async fn serve(
-        self,
+        mut self,
         worker: Worker,
         record: WorkerRecord,
         store: Arc<dyn Store>,
@@ -68,10 +67,12 @@ impl Port {
         let peers = watch_peers(store);
         tokio::spawn(follow_condition(self.health.clone(), worker.clone()));
         let (close, closed) = oneshot::channel::<()>();
+        // Health alone is open to all.
+        let admit = move |call| self.tls.iter().try_for_each(|tls| tls.check_caller(&call)).map(|()| call);
         let serving = reprise_proto::server()
             .add_service(health_service(&self.health))
-            .add_service(reprise_proto::service(worker.clone()))
-            .serve_with_incoming_shutdown(self.connections, async { _ = closed.await });
+            .add_service(InterceptedService::new(reprise_proto::service(worker.clone()), admit))
+            .serve_with_incoming_shutdown(self.listener.incoming(), async { _ = closed.await });
         let stop = async {
             shutdown.requested().await;
             worker.drain(drain_timeout).await;

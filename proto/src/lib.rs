@@ -12,7 +12,7 @@ mod generated {
 
 pub use generated::*;
 pub use prefix::{BLOCK_TOKENS, PrefixHash};
-pub use transport::{Client, connect, connect_in_process, server, service};
+pub use transport::{Client, connect, connect_in_process, is_loopback, server, service};
 
 /// Routers and workers one version apart must work together, so that upgrades can roll. A version
 /// may therefore rely only on what the one before it already had.

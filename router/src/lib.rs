@@ -21,12 +21,12 @@ mod request;
 pub mod routing;
 mod sampling;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use reprise_control_plane::{Store, WorkerRecord};
-use tokio::net::TcpListener;
+use reprise_tls::{Connection, Listener};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
@@ -60,7 +60,7 @@ pub fn check_request_defaults(request_defaults: &[u8]) -> Result<(), impl std::e
 
 /// Serves the workers registered in `store`. After `shutdown`, it drains and returns.
 pub async fn serve(
-    listener: TcpListener,
+    listener: impl Into<Listener>,
     store: Arc<dyn Store>,
     dialer: Dialer,
     config: Config,
@@ -69,8 +69,7 @@ pub async fn serve(
     let cluster = Arc::new(Cluster::new(dialer));
     let mut background = JoinSet::new();
     background.spawn(cluster.clone().track(store));
-    // Fails only on a connection that has already closed.
-    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let listener = Connections(listener.into());
     let (drain, (close, closed)) = (Drain::default(), oneshot::channel::<()>());
     let app = http::app(cluster, config.clone(), drain.clone());
     let stop = async {
@@ -82,5 +81,20 @@ pub async fn serve(
     tokio::select! {
         served = axum::serve(listener, app).with_graceful_shutdown(async { _ = closed.await }) => served,
         () = stop => Ok(()),
+    }
+}
+
+struct Connections(Listener);
+
+impl axum::serve::Listener for Connections {
+    type Io = Connection;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Connection, SocketAddr) {
+        self.0.accept().await
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.0.local_addr()
     }
 }

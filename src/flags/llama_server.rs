@@ -24,6 +24,8 @@ const FLAGS: &[(&str, Meaning)] = &[
     ("-cram", Ours("--cache-ram")),
     ("-Cr", Ours("--cpu-range")),
     ("-dev", Ours("--device")),
+    ("--ssl-cert-file", Ours("--tls-cert-file")),
+    ("--ssl-key-file", Ours("--tls-key-file")),
     ("-ngl --gpu-layers --n-gpu-layers", GpuLayers),
     ("-ctk --cache-type-k -ctv --cache-type-v", Only(&["f16"])),
     ("--reasoning-format", Only(&["none"])),

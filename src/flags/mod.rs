@@ -3,6 +3,7 @@
 mod defaults;
 mod etcd;
 pub mod llama_server;
+mod tls;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -16,6 +17,8 @@ use reprise_worker::Devices;
 
 use defaults::DefaultFlags;
 pub use etcd::EtcdFlags;
+pub use tls::ClusterFlags;
+use tls::HttpsFlags;
 
 const DEFAULT_PORT: u16 = 8080;
 const DEFAULT_SLOTS: usize = 16;
@@ -26,6 +29,7 @@ type Auto<T> = Option<T>;
 
 #[derive(Parser)]
 #[command(name = "reprise", version, about, args_override_self = true)]
+#[allow(clippy::large_enum_variant, reason = "there is only one")]
 pub enum Command {
     /// Run a router and its workers in one process, without etcd
     #[command(allow_negative_numbers = true)]
@@ -45,6 +49,8 @@ pub enum Command {
     Router {
         #[command(flatten)]
         etcd: EtcdFlags,
+        #[command(flatten)]
+        cluster: ClusterFlags,
         #[command(flatten)]
         http: HttpFlags,
         #[command(flatten)]
@@ -97,6 +103,8 @@ pub struct HttpFlags {
     /// After SIGTERM, how long to go on taking requests while /health says 503
     #[arg(long, env = "REPRISE_DRAIN_DELAY", value_name = "SECONDS", default_value = "0", value_parser = seconds)]
     pub drain_delay: Duration,
+    #[command(flatten)]
+    pub https: HttpsFlags,
 }
 
 #[derive(Args)]
@@ -117,6 +125,8 @@ pub struct GrpcFlags {
     /// Where routers reach this worker [default: the address it listens on]
     #[arg(long, env = "REPRISE_ADVERTISE", value_name = "HOST:PORT", value_parser = reachable_address)]
     pub advertise: Option<String>,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
 }
 
 #[derive(Args)]

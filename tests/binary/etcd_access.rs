@@ -1,13 +1,12 @@
 //! Several members, TLS and passwords, against a real etcd.
 
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 
+use crate::authority::make_authority;
 use crate::etcd::Etcd;
 use crate::process::{LLAMA, Process, Server, command, eventually, signal, tokens};
 
@@ -29,10 +28,7 @@ fn join(router: &Server, etcd_flags: &str, name: &str) -> Process {
 
 #[track_caller]
 fn assert_refused(etcd_flags: &str, cause: &str) {
-    let output = command(&format!("router --port 0 {etcd_flags}")).output().unwrap();
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert!(!output.status.success(), "{etcd_flags}");
-    assert!(message.lines().count() == 1 && message.contains(cause), "{etcd_flags}: {message}");
+    let message = crate::process::assert_refused(&format!("router --port 0 {etcd_flags}"), cause);
     assert!(!message.contains(PASSWORD), "{message}");
 }
 
@@ -56,22 +52,6 @@ fn any_one_member_of_three_may_be_down_or_frozen() {
     first.terminate();
     let log = first.await_log("a line that never comes").unwrap_err();
     assert!(first.wait().success() && !log.contains("cannot re"), "{log}");
-}
-
-/// Writes `NAME.pem`, and a certificate and key from it for a client and for a server.
-fn make_authority(folder: &Path, name: &str) {
-    let write = |file: String, text: String| std::fs::write(folder.join(file), text).unwrap();
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, name);
-    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    write(format!("{name}.pem"), authority.pem());
-    for role in ["client", "server"] {
-        let (params, key) =
-            (CertificateParams::new(["127.0.0.1".into()]).unwrap(), KeyPair::generate().unwrap());
-        write(format!("{name}-{role}.pem"), params.signed_by(&key, &authority).unwrap().pem());
-        write(format!("{name}-{role}.key"), key.serialize_pem());
-    }
 }
 
 #[test]

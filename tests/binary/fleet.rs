@@ -21,13 +21,13 @@ pub struct Fleet {
 impl Fleet {
     pub fn start(worker_flags: &str, names: &[&str]) -> Option<Self> {
         let etcd = Etcd::start()?;
-        let mut fleet = Self::over(etcd.url(), etcd, worker_flags);
+        let mut fleet = Self::over(etcd.url(), etcd, "", worker_flags);
         names.iter().for_each(|name| fleet.add(name));
         Some(fleet)
     }
 
-    pub fn over(etcd_url: String, etcd: Etcd, worker_flags: &str) -> Self {
-        let router = Server::listen(&format!("router --etcd {etcd_url}")).unwrap();
+    pub fn over(etcd_url: String, etcd: Etcd, router_flags: &str, worker_flags: &str) -> Self {
+        let router = Server::listen(&format!("router --etcd {etcd_url} {router_flags}")).unwrap();
         Self { etcd, etcd_url, router, workers: BTreeMap::new(), worker_flags: worker_flags.into() }
     }
 

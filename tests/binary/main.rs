@@ -1,8 +1,10 @@
 //! Black-box tests: they start the `reprise` binary and speak HTTP to it.
 
+mod authority;
 mod bad_input;
 mod chaos;
 mod cluster;
+mod credentials;
 mod drain;
 #[path = "../../control-plane/tests/support/etcd.rs"]
 mod etcd;
@@ -12,6 +14,7 @@ mod failover;
 mod files;
 mod fleet;
 mod health;
+mod https;
 mod length;
 mod lifecycle;
 mod llama_server;

@@ -45,7 +45,10 @@ pub fn isolated(hosts: usize, worker_flags: &str, test: impl FnOnce(&Network, Fl
         let Some(mut etcd) = Etcd::cluster(1, "http", &[format!("--listen-client-urls={ETCD}")]) else {
             return;
         };
-        test(&network, Fleet::over(ETCD.into(), etcd.remove(0), worker_flags));
+        let secret = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&secret, format!("{:032x}", rand::random::<u128>())).unwrap();
+        let flag = format!("--cluster-secret-file {}", secret.path().display());
+        test(&network, Fleet::over(ETCD.into(), etcd.remove(0), &flag, &format!("{flag} {worker_flags}")));
     });
 }
 

@@ -38,6 +38,16 @@ pub fn command(arguments: &str) -> Command {
     command
 }
 
+/// A mistake at start-up is one line that names its `cause`. Returns the line.
+#[track_caller]
+pub fn assert_refused(arguments: &str, cause: &str) -> String {
+    let output = command(arguments).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success(), "{arguments}");
+    assert!(message.lines().count() == 1 && message.contains(cause), "{arguments}: {message}");
+    message
+}
+
 pub fn signal(pid: u32, which: Signal) {
     kill(Pid::from_raw(pid as i32), which).unwrap();
 }
