@@ -6,14 +6,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use reprise_control_plane::{EmbeddedStore, EtcdStore, Registration, Store};
+use reprise_control_plane::{EmbeddedStore, EtcdStore, FolderStore, Registration, Store};
 use reprise_proto::is_loopback;
+use reprise_router::Access;
 use reprise_tls::Listener;
 use reprise_worker::{Config, Dialer, DiskConfig, Failures, Model, Worker};
 use tokio::net::TcpListener;
 use tonic::Status;
 use tracing::info;
 
+use crate::access::check_exposure;
 use crate::flags::{
     ClusterFlags, Command, DrainFlags, EtcdFlags, GrpcFlags, HttpFlags, ModelFlags, reachable_address,
 };
@@ -28,15 +30,18 @@ pub async fn run(command: Command) -> Result<()> {
     let shutdown = Shutdown::listen()?;
     let running = async {
         match command {
-            Command::Serve { model, workers, http, drain } => {
-                serve(model, workers, http, drain, &shutdown).await
+            Command::Serve { model, workers, state_dir, http, drain } => {
+                serve(model, workers, state_dir.as_deref(), http, drain, &shutdown).await
             }
             Command::Router { etcd, cluster, http, drain } => {
                 router(etcd, cluster, http, drain, &shutdown).await
             }
             Command::Worker { etcd, model, grpc, drain } => worker(etcd, model, grpc, drain, &shutdown).await,
             Command::Bench(command) => command.run(&shutdown).await,
-            Command::Status { url } => status::show(&url),
+            Command::Status { remote } => status::show(&remote),
+            Command::Tenant { command, remote } => command.run(&remote),
+            Command::Key { command, remote } => command.run(&remote),
+            Command::Usage { flags, remote } => flags.run(&remote),
         }
     };
     tokio::select! {
@@ -48,11 +53,18 @@ pub async fn run(command: Command) -> Result<()> {
 async fn serve(
     model: ModelFlags,
     count: usize,
+    state_dir: Option<&Path>,
     http: HttpFlags,
     drain: DrainFlags,
     shutdown: &Shutdown,
 ) -> Result<()> {
     let listener = listen_http(&http).await?;
+    let access = http.access.access(state_dir.is_some())?;
+    let store: Arc<dyn Store> = match state_dir {
+        Some(folder) => Arc::new(FolderStore::open(folder)?),
+        None => Arc::new(EmbeddedStore::default()),
+    };
+    check_exposure(&access, &listener, &*store).await?;
     // Workers dial one another by name, which they can only once they all exist.
     let directory = Arc::new(OnceLock::<HashMap<String, reprise_proto::Client>>::new());
     let clients = directory.clone();
@@ -64,7 +76,6 @@ async fn serve(
     else {
         return Ok(());
     };
-    let store: Arc<dyn Store> = Arc::new(EmbeddedStore::default());
     let (mut clients, mut registrations) = (HashMap::new(), Vec::new());
     for (index, worker) in workers.iter().enumerate() {
         let name = format!("worker-{index}");
@@ -75,7 +86,7 @@ async fn serve(
     directory.get_or_init(|| clients);
     info!("listening on {}", listener.url()?);
     let dialer: reprise_router::Dialer = Arc::new(move |record| Ok(peers(&record.address)?));
-    let config = router_config(&http, &drain, &workers);
+    let config = router_config(access, &http, &drain, &workers);
     tokio::select! {
         served = reprise_router::serve(listener, store, dialer, config, shutdown.clone().requested()) => served?,
         failure = failures.first() => return Err(failure.into()),
@@ -96,11 +107,13 @@ async fn router(
 ) -> Result<()> {
     let listener = listen_http(&http).await?;
     let tls = cluster.tls()?;
+    let access = http.access.access(true)?;
     let Some(store) = connect(etcd, shutdown).await? else { return Ok(()) };
+    check_exposure(&access, &listener, &*store).await?;
     info!("listening on {}", listener.url()?);
     let dialer: reprise_router::Dialer =
         Arc::new(move |record| reprise_proto::connect(&record.address, tls.as_ref()));
-    let config = router_config(&http, &drain, &[]);
+    let config = router_config(access, &http, &drain, &[]);
     Ok(reprise_router::serve(listener, store, dialer, config, shutdown.clone().requested()).await?)
 }
 
@@ -145,9 +158,15 @@ async fn connect(etcd: EtcdFlags, shutdown: &Shutdown) -> Result<Option<Arc<Etcd
     Ok(shutdown.unless_requested(EtcdStore::connect(etcd.config()?)).await.transpose()?.map(Arc::new))
 }
 
-fn router_config(http: &HttpFlags, drain: &DrainFlags, own_workers: &[Worker]) -> reprise_router::Config {
+fn router_config(
+    access: Access,
+    http: &HttpFlags,
+    drain: &DrainFlags,
+    own_workers: &[Worker],
+) -> reprise_router::Config {
     let conditions = Vec::from_iter(own_workers.iter().map(Worker::condition));
     reprise_router::Config {
+        access,
         keep_alive_interval: http.sse_ping_interval,
         patience: PATIENCE,
         drain_delay: http.drain_delay,

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
+mod admin;
 mod affinity;
 mod bench;
 mod commands;

@@ -1,22 +1,15 @@
 //! `reprise status`: a router's view of the cluster, as a table.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use reprise_router::overview::{Overview, ReplicaOverview, WorkerOverview};
 use tabwriter::TabWriter;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+use crate::admin::{Remote, printable};
 
-pub fn show(url: &str) -> Result<()> {
-    let url = format!("{}/status", url.trim_end_matches('/'));
-    let config =
-        ureq::Agent::config_builder().tls_config(reprise_hub::tls_config()).timeout_global(Some(TIMEOUT));
-    let response = config.build().new_agent().get(&url).call();
-    let overview = response.and_then(|mut response| response.body_mut().read_json());
-    let overview = overview.with_context(|| format!("cannot get {url}"))?;
-    Ok(write(&overview, TabWriter::new(io::stdout()))?)
+pub fn show(remote: &Remote) -> Result<()> {
+    Ok(write(&remote.get("/status")?, TabWriter::new(io::stdout()))?)
 }
 
 fn write(Overview { workers, queued }: &Overview, mut out: impl Write) -> io::Result<()> {
@@ -63,8 +56,4 @@ fn row(overview: &ReplicaOverview, registered: bool) -> String {
 
 fn percent(part: u64, whole: u64) -> String {
     if whole == 0 { "-".into() } else { format!("{:.0}%", 100.0 * part as f64 / whole as f64) }
-}
-
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

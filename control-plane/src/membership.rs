@@ -2,57 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::StreamExt;
-use tokio::time::sleep;
 use tracing::warn;
 
 use crate::record::WORKERS;
-use crate::{Change, Changes, Error, Store, WorkerRecord};
-
-const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+use crate::store::Mirror;
+use crate::{Change, Store, WorkerRecord};
 
 pub struct Membership {
-    store: Arc<dyn Store>,
-    changes: Option<Changes>,
+    mirror: Mirror,
     workers: BTreeMap<String, WorkerRecord>,
 }
 
 impl Membership {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, changes: None, workers: BTreeMap::new() }
+        Self { mirror: Mirror::new(store, WORKERS, "workers"), workers: BTreeMap::new() }
     }
 
     /// Every registered worker: at once on the first call, and then after each change.
-    ///
-    /// While the store is out of reach this waits, so the caller's last view stands. After any break
-    /// it lists afresh, which also finds the deletions that it missed.
+    /// While the store is out of reach this waits, so the caller's last view stands.
     pub async fn next(&mut self) -> Vec<WorkerRecord> {
-        let mut warned = false;
-        while let Err(error) = self.advance().await {
-            if !std::mem::replace(&mut warned, true) {
-                warn!(%error, "cannot watch the workers; going on with those last seen");
-            }
-            self.changes = None;
-            sleep(RETRY_INTERVAL).await;
+        for change in self.mirror.next().await {
+            self.apply(change);
         }
         self.workers.values().cloned().collect()
-    }
-
-    async fn advance(&mut self) -> Result<(), Error> {
-        if let Some(changes) = &mut self.changes {
-            let change = changes.next().await.ok_or(Error::WatchBroken)??;
-            self.apply(change);
-        } else {
-            let (listing, changes) = self.store.watch(WORKERS).await?;
-            self.changes = Some(changes);
-            self.workers.clear();
-            for (key, value) in listing {
-                self.apply(Change { key, value: Some(value) });
-            }
-        }
-        Ok(())
     }
 
     fn apply(&mut self, Change { key, value }: Change) {

@@ -35,6 +35,14 @@ impl Store for Link {
         self.reach()?.put(key, value, lease).await
     }
 
+    async fn swap(&self, key: &str, old: Option<&[u8]>, new: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.reach()?.swap(key, old, new).await
+    }
+
+    async fn delete(&self, key: &str) -> Result<(), Error> {
+        self.reach()?.delete(key).await
+    }
+
     async fn list(&self, prefix: &str) -> Result<Listing, Error> {
         self.reach()?.list(prefix).await
     }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod namespace;
 mod prefix;
 mod transport;
 
@@ -11,6 +12,7 @@ mod generated {
 }
 
 pub use generated::*;
+pub use namespace::Owner;
 pub use prefix::{BLOCK_TOKENS, PrefixHash};
 pub use transport::{Client, connect, connect_in_process, is_loopback, server, service};
 

@@ -1,14 +1,15 @@
 //! Errors as clients see them: OpenAI's envelope, which llama-server's clients read too.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use axum::Json;
-use axum::http::header::RETRY_AFTER;
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
     status: StatusCode,
@@ -18,11 +19,13 @@ pub struct ApiError {
     param: Option<&'static str>,
     /// The prompt's and the context's, when the one does not fit the other.
     sizes: Option<(usize, u32)>,
+    /// When the same request may succeed.
+    retry_after: Option<Duration>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
-        Self { status, code, message: message.to_string(), param: None, sizes: None }
+        Self { status, code, message: message.to_string(), param: None, sizes: None, retry_after: None }
     }
 
     pub fn invalid(message: impl Display) -> Self {
@@ -51,7 +54,19 @@ impl ApiError {
     }
 
     pub fn unavailable(message: impl Display) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
+        Self {
+            retry_after: Some(Duration::from_secs(1)),
+            ..Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
+        }
+    }
+
+    pub fn forbidden(code: &'static str, message: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, code, message)
+    }
+
+    /// `retry_after` is `None` if no wait will help.
+    pub fn rate_limited(message: impl Display, retry_after: Option<Duration>) -> Self {
+        Self { retry_after, ..Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message) }
     }
 
     pub fn worker_failed(message: impl Display) -> Self {
@@ -62,8 +77,18 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
     pub fn to_json(&self) -> Value {
-        let kind = if self.status.is_client_error() { "invalid_request_error" } else { "server_error" };
+        let kind = match self.status {
+            StatusCode::UNAUTHORIZED => "authentication_error",
+            StatusCode::FORBIDDEN => "permission_error",
+            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
+            status if status.is_client_error() => "invalid_request_error",
+            _ => "server_error",
+        };
         let mut error =
             json!({"message": self.message, "type": kind, "param": self.param, "code": self.code});
         if let Some((prompt, context)) = self.sizes {
@@ -77,9 +102,23 @@ impl ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(self.to_json())).into_response();
-        if self.status == StatusCode::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        let headers = response.headers_mut();
+        match (self.retry_after, self.status) {
+            (Some(wait), _) => {
+                _ = headers.insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into())
+            }
+            (None, StatusCode::TOO_MANY_REQUESTS) => {
+                headers.insert(RETRY_AFTER, 60.into());
+                // OpenAI's and Anthropic's clients obey it.
+                headers.insert("x-should-retry", HeaderValue::from_static("false"));
+            }
+            (None, StatusCode::UNAUTHORIZED) => {
+                _ = headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
+            _ => {}
         }
+        // For a layer to write it again in another dialect's envelope.
+        response.extensions_mut().insert(self);
         response
     }
 }

@@ -5,10 +5,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod admin;
 mod cluster;
 mod dialect;
 mod drain;
 mod error;
+mod gateway;
 mod generation;
 mod http;
 mod log;
@@ -32,6 +34,8 @@ use tokio::task::JoinSet;
 
 use crate::cluster::Cluster;
 use crate::drain::Drain;
+use crate::gateway::Gateway;
+pub use crate::gateway::{Access, Role};
 
 /// For the last events to reach clients that are slow to read.
 const LINGER: Duration = Duration::from_secs(2);
@@ -41,6 +45,7 @@ pub type Dialer = Arc<dyn Fn(&WorkerRecord) -> Result<reprise_proto::Client, tow
 
 #[derive(Clone)]
 pub struct Config {
+    pub access: Access,
     /// The seconds of silence after which a stream gets a comment. 0 or less is never.
     pub keep_alive_interval: f64,
     /// How long a request that has been let in waits for a worker when there is none.
@@ -68,20 +73,24 @@ pub async fn serve(
 ) -> std::io::Result<()> {
     let cluster = Arc::new(Cluster::new(dialer));
     let mut background = JoinSet::new();
+    let gateway = Gateway::new(config.access.clone(), store.clone());
+    background.spawn(gateway.clone().run());
     background.spawn(cluster.clone().track(store));
     let listener = Connections(listener.into());
     let (drain, (close, closed)) = (Drain::default(), oneshot::channel::<()>());
-    let app = http::app(cluster, config.clone(), drain.clone());
+    let app = http::app(cluster, gateway.clone(), config.clone(), drain.clone());
     let stop = async {
         shutdown.await;
         drain.run(config.drain_delay, config.drain_timeout).await;
         drop(close);
         tokio::time::sleep(LINGER).await;
     };
-    tokio::select! {
+    let served = tokio::select! {
         served = axum::serve(listener, app).with_graceful_shutdown(async { _ = closed.await }) => served,
         () = stop => Ok(()),
-    }
+    };
+    gateway.close().await;
+    served
 }
 
 struct Connections(Listener);

@@ -24,6 +24,7 @@ pub struct RequestLog {
     model: Option<(String, Meter)>,
     has_begun: bool,
     finish_reasons: Vec<&'static str>,
+    pub tenant: String,
     pub span: Span,
     /// A finish reason or an error's code.
     pub outcome: &'static str,
@@ -50,6 +51,7 @@ impl RequestLog {
             model: None,
             has_begun: false,
             finish_reasons: Vec::new(),
+            tenant: String::new(),
             span,
             outcome: CANCELLED,
             work: Work::default(),
@@ -117,6 +119,7 @@ impl Drop for RequestLog {
             id = %self.request_id,
             trace_id = self.span.trace_id(),
             route = %self.route,
+            tenant = self.tenant,
             model,
             outcome = %self.outcome,
             worker = self.work.worker,

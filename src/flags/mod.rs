@@ -1,5 +1,6 @@
 //! The command line. Each flag also has a `REPRISE_*` variable.
 
+mod access;
 mod defaults;
 mod etcd;
 pub mod llama_server;
@@ -15,6 +16,9 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser};
 use reprise_worker::Devices;
 
+use crate::admin::{KeyCommand, Remote, TenantCommand, UsageFlags};
+use access::AccessFlags;
+pub use access::AdminKeyFlags;
 use defaults::DefaultFlags;
 pub use etcd::EtcdFlags;
 pub use tls::ClusterFlags;
@@ -37,6 +41,9 @@ pub enum Command {
         /// Workers to run; they divide the cores among them
         #[arg(long, env = "REPRISE_WORKERS", default_value_t = 1, value_parser = count())]
         workers: usize,
+        /// Keep tenants, keys and usage in this folder; without it there can be no tenants
+        #[arg(long, env = "REPRISE_STATE_DIR", value_name = "FOLDER")]
+        state_dir: Option<PathBuf>,
         #[command(flatten)]
         http: HttpFlags,
         #[command(flatten)]
@@ -70,9 +77,29 @@ pub enum Command {
     },
     /// Show a router's workers with their load, cache use and hit rate
     Status {
-        /// The router's address
-        #[arg(long, env = "REPRISE_URL", default_value = "http://127.0.0.1:8080")]
-        url: String,
+        #[command(flatten)]
+        remote: Remote,
+    },
+    /// Add, change, remove or list a router's tenants
+    Tenant {
+        #[command(subcommand)]
+        command: TenantCommand,
+        #[command(flatten)]
+        remote: Remote,
+    },
+    /// Create, revoke or list tenants' keys
+    Key {
+        #[command(subcommand)]
+        command: KeyCommand,
+        #[command(flatten)]
+        remote: Remote,
+    },
+    /// Show the tokens used, by day, tenant, key and model
+    Usage {
+        #[command(flatten)]
+        flags: UsageFlags,
+        #[command(flatten)]
+        remote: Remote,
     },
     /// Measure a server under load, or compare such runs
     #[command(subcommand)]
@@ -103,6 +130,8 @@ pub struct HttpFlags {
     /// After SIGTERM, how long to go on taking requests while /health says 503
     #[arg(long, env = "REPRISE_DRAIN_DELAY", value_name = "SECONDS", default_value = "0", value_parser = seconds)]
     pub drain_delay: Duration,
+    #[command(flatten)]
+    pub access: AccessFlags,
     #[command(flatten)]
     pub https: HttpsFlags,
 }

@@ -18,9 +18,10 @@ fn assert_registered(fleet: &Fleet, count: usize) {
 fn serving_goes_on_through_a_pause_longer_than_a_lease_and_through_lost_leases() {
     let Some(fleet) = Fleet::start(&format!("--model {LLAMA}"), &["a", "b"]) else { return };
     let serve = |seed| drop(fleet.client().complete(&tokens(seed, 20), 2, json!({})));
-    let revision = fleet.etcd_revision();
+    let revision = || fleet.etcd_revision().as_str().unwrap().parse::<u64>().unwrap();
+    let (before, started) = (revision(), std::time::Instant::now());
     (0..20).for_each(serve);
-    assert_eq!(fleet.etcd_revision(), revision, "requests write nothing");
+    assert!(revision() - before <= 1 + started.elapsed().as_secs() / 5, "only the usage is written");
 
     signal(fleet.etcd.pid(), Signal::SIGSTOP);
     for seed in 0..60 {

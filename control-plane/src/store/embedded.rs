@@ -41,14 +41,29 @@ impl Default for State {
 
 impl State {
     fn list(&self, prefix: &str) -> Listing {
-        let under_prefix = self.entries.iter().filter(|(key, _)| key.starts_with(prefix));
+        let under_prefix =
+            self.entries.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
         under_prefix.map(|(key, (value, _))| (key.clone(), value.clone())).collect()
+    }
+
+    fn value(&self, key: &str) -> Option<&[u8]> {
+        self.entries.get(key).map(|(value, _)| &value[..])
+    }
+
+    fn set(&mut self, key: &str, value: Option<Vec<u8>>, lease: Option<Lease>) {
+        let old = match &value {
+            Some(value) => self.entries.insert(key.into(), (value.clone(), lease)),
+            None => self.entries.remove(key),
+        };
+        if old.is_some() || value.is_some() {
+            // Fails only when nobody is watching.
+            let _ = self.changes.send(Change { key: key.into(), value });
+        }
     }
 
     fn revoke(&mut self, lease: Lease) {
         self.leases.remove(&lease);
         for (key, _) in self.entries.extract_if(.., |_, (_, owner)| *owner == Some(lease)) {
-            // Fails only when nobody is watching.
             let _ = self.changes.send(Change { key, value: None });
         }
     }
@@ -61,6 +76,16 @@ impl State {
             return None;
         }
         Some(deadline)
+    }
+}
+
+impl EmbeddedStore {
+    pub(super) fn value(&self, key: &str) -> Option<Vec<u8>> {
+        lock(&self.state).value(key).map(Vec::from)
+    }
+
+    pub(super) fn set(&self, key: &str, value: Option<Vec<u8>>) {
+        lock(&self.state).set(key, value, None);
     }
 }
 
@@ -81,8 +106,20 @@ impl Store for EmbeddedStore {
         if lease.is_some_and(|lease| !state.leases.contains_key(&lease)) {
             return Err(Error::LeaseLost);
         }
-        state.entries.insert(key.into(), (value.clone(), lease));
-        let _ = state.changes.send(Change { key: key.into(), value: Some(value) });
+        state.set(key, Some(value), lease);
+        Ok(())
+    }
+
+    async fn swap(&self, key: &str, old: Option<&[u8]>, new: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        let mut state = lock(&self.state);
+        if state.value(key) == old {
+            state.set(key, Some(new.into()), None);
+        }
+        Ok(state.value(key).map(Vec::from))
+    }
+
+    async fn delete(&self, key: &str) -> Result<(), Error> {
+        self.set(key, None);
         Ok(())
     }
 

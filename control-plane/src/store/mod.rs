@@ -2,6 +2,8 @@
 
 mod embedded;
 mod etcd;
+mod folder;
+mod mirror;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,6 +13,8 @@ use futures::stream::BoxStream;
 
 pub use embedded::EmbeddedStore;
 pub use etcd::{EtcdConfig, EtcdStore, Password, Tls};
+pub use folder::FolderStore;
+pub(crate) use mirror::Mirror;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -19,6 +23,10 @@ pub enum Error {
     Unreachable(String),
     #[error("etcd: {0}")]
     Etcd(String),
+    #[error("cannot use the state folder {0}")]
+    Folder(String),
+    #[error("cannot read the record {key}: {cause}")]
+    Unreadable { key: String, cause: String },
     #[error("the lease has expired or was revoked")]
     LeaseLost,
     #[error("the watch missed changes")]
@@ -46,7 +54,18 @@ pub trait Store: Send + Sync {
     /// Replaces the key's value and its lease.
     async fn put(&self, key: &str, value: Vec<u8>, lease: Option<Lease>) -> Result<(), Error>;
 
+    /// Puts `new` if the key still holds `old`. Gives what it holds afterwards, so the caller has
+    /// succeeded if that is `new`.
+    async fn swap(&self, key: &str, old: Option<&[u8]>, new: &[u8]) -> Result<Option<Vec<u8>>, Error>;
+
+    /// Succeeds too if the key is already gone.
+    async fn delete(&self, key: &str) -> Result<(), Error>;
+
     async fn list(&self, prefix: &str) -> Result<Listing, Error>;
+
+    async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.list(key).await?.remove(key))
+    }
 
     /// What is under `prefix` now, and every change from then on.
     async fn watch(&self, prefix: &str) -> Result<(Listing, Changes), Error>;

@@ -15,6 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use crate::Dialer;
 use crate::error::ApiError;
+use crate::gateway::Caller;
 use crate::overview::{Overview, WorkerOverview};
 use follow::{Followed, follow};
 pub use pool::{Assignment, Pool};
@@ -121,9 +122,11 @@ impl Cluster {
         Overview { workers: workers.collect(), queued: pools.iter().map(|pool| pool.queue.waiting()).sum() }
     }
 
-    /// The pool for the model that a request names, or for the only one.
-    pub fn pool(&self, name: Option<&str>) -> Result<Arc<Pool>, ApiError> {
-        let names = self.model_names();
+    /// The pool for the model that a request names, or for the only one that the caller may use.
+    pub fn pool(&self, name: Option<&str>, caller: &Caller) -> Result<Arc<Pool>, ApiError> {
+        name.map_or(Ok(()), |name| caller.check_model(name))?;
+        let mut names = self.model_names();
+        names.retain(|name| caller.may_use(name));
         let name = match (name, names.as_slice()) {
             (_, []) => return Err(ApiError::unavailable("no worker is registered yet")),
             (None, [only]) => only,

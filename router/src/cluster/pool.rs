@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use reprise_control_plane::{HashedPrompt, OutOfSync, ReplicaId};
+use reprise_control_plane::{HashedPrompt, Id, OutOfSync, ReplicaId};
 use reprise_proto::{Advertisement, Source};
 
 use super::Target;
@@ -70,10 +70,16 @@ impl Pool {
         Ok(Member { id, pool: self.clone(), target })
     }
 
+    /// Refuses a request that would find no place to wait, before any time goes into it.
+    pub fn check_room(&self, tenant: Id) -> Result<(), Refusal> {
+        self.queue.check_room(tenant)
+    }
+
     /// Waits for a `trusted` replica that is `eligible` and has room. A request that has had its prompt
     /// evaluated on a `warm` one goes there if it can, and does not queue again.
     pub async fn assign(
         self: &Arc<Self>,
+        tenant: Id,
         prompt: &HashedPrompt,
         warm: Option<&Target>,
         patience: Duration,
@@ -84,20 +90,24 @@ impl Pool {
         let may_pull = |to: &Target, from: &Target| to.computes_like(from) && trusted(from);
         let route = |only: Option<&Target>| {
             let open = |target: &Target| {
-                only.is_none_or(|only| target.is(only)) && could(target) && !target.has_just_refused()
+                only.is_none_or(|only| target.is(only))
+                    && could(target)
+                    && !target.has_just_refused()
+                    && target.has_room_for(tenant)
             };
             let mut routing = self.routing();
             let Route { ticket, replica, cached, source } =
                 routing.route(prompt, open, may_pull, self.started.elapsed())?;
             let source = source.map(|(holder, position)| holder.source(position));
-            Some(Assignment { target: replica.clone(), cached, source, ticket, pool: self.clone() })
+            replica.enter(tenant);
+            Some(Assignment { target: replica.clone(), tenant, cached, source, ticket, pool: self.clone() })
         };
         let look = || match warm.and_then(|warm| route(Some(warm))).or_else(|| route(None)) {
             Some(assignment) => Look::Found(assignment),
             None if self.routing().replicas().any(could) => Look::Full,
             None => Look::Nobody,
         };
-        self.queue.wait(warm.is_some(), patience, look).await
+        self.queue.wait(tenant, warm.is_some(), patience, look).await
     }
 
     fn routing(&self) -> MutexGuard<'_, Routing<Target>> {
@@ -131,6 +141,7 @@ pub struct Assignment {
     /// The position that it is expected to resume from by itself.
     pub cached: usize,
     pub source: Option<Source>,
+    tenant: Id,
     ticket: Ticket,
     pool: Arc<Pool>,
 }
@@ -143,6 +154,7 @@ impl Assignment {
 
 impl Drop for Assignment {
     fn drop(&mut self) {
+        self.target.leave(self.tenant);
         self.pool.routing().finish(self.ticket, self.pool.started.elapsed());
     }
 }

@@ -1,8 +1,14 @@
-//! Where requests wait, in order of arrival, while every replica is full or none is there.
+//! Where requests wait while every replica is full or none is there.
+//!
+//! Each tenant has a lane, in order of arrival. Replicas have room for each tenant's front, so lanes
+//! advance at the pace at which the replicas' schedulers serve their tenants.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Semaphore};
+use futures::future::OptionFuture;
+use reprise_control_plane::Id;
 use tokio::time::{Instant, sleep};
 
 const MAX_QUEUED: usize = 1024;
@@ -19,42 +25,84 @@ pub enum Look<T> {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
-    #[error("every worker is full, and {MAX_QUEUED} requests are already waiting")]
-    QueueFull,
+    #[error("every worker is full, and {0} of this tenant's requests are already waiting")]
+    QueueFull(usize),
     #[error("no worker can take the request now")]
     Nobody,
 }
 
-pub struct Queue {
-    places: Semaphore,
-    /// Tokio's locks are handed on in order.
-    front: Mutex<()>,
+#[derive(Default)]
+pub struct Queue(Mutex<Lanes>);
+
+#[derive(Default)]
+struct Lanes {
+    waiting: usize,
+    /// The front of each tenant's lane, of which each request in the lane holds a clone. Tokio's locks
+    /// are handed on in order.
+    fronts: HashMap<Id, Arc<Front>>,
 }
 
-impl Default for Queue {
-    fn default() -> Self {
-        Self { places: Semaphore::new(MAX_QUEUED), front: Mutex::default() }
+type Front = tokio::sync::Mutex<()>;
+
+impl Lanes {
+    /// A tenant may take fewer places than it leaves free: half of them alone, a third beside another.
+    fn check_room(&self, tenant: Id) -> Result<(), Refusal> {
+        let own = self.fronts.get(&tenant).map_or(0, |front| Arc::strong_count(front) - 1);
+        if own + self.waiting < MAX_QUEUED { Ok(()) } else { Err(Refusal::QueueFull(own)) }
+    }
+}
+
+struct Place<'a> {
+    queue: &'a Queue,
+    tenant: Id,
+    front: Option<Arc<Front>>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut lanes = self.queue.lanes();
+        lanes.waiting -= 1;
+        if self.front.take().is_some_and(|front| Arc::strong_count(&front) == 2) {
+            lanes.fronts.remove(&self.tenant);
+        }
     }
 }
 
 impl Queue {
     pub fn waiting(&self) -> usize {
-        MAX_QUEUED - self.places.available_permits()
+        self.lanes().waiting
+    }
+
+    pub fn check_room(&self, tenant: Id) -> Result<(), Refusal> {
+        self.lanes().check_room(tenant)
+    }
+
+    fn join(&self, tenant: Id) -> Result<Place<'_>, Refusal> {
+        let mut lanes = self.lanes();
+        lanes.check_room(tenant)?;
+        lanes.waiting += 1;
+        Ok(Place { queue: self, tenant, front: Some(lanes.fronts.entry(tenant).or_default().clone()) })
+    }
+
+    fn lanes(&self) -> MutexGuard<'_, Lanes> {
+        self.0.lock().expect("no holder of the lock panics")
     }
 
     /// Waits for room for as long as it takes, and for a replica to appear for `patience`.
     /// A request that `has_begun` was let in before: it needs no place, and passes the others.
     pub async fn wait<T>(
         &self,
+        tenant: Id,
         has_begun: bool,
         patience: Duration,
         look: impl Fn() -> Look<T>,
     ) -> Result<T, Refusal> {
-        let place = (!has_begun).then(|| self.places.try_acquire());
-        let _place = place.transpose().map_err(|_| Refusal::QueueFull)?;
+        let place = (!has_begun).then(|| self.join(tenant)).transpose()?;
         let mut deserted_since = None;
         loop {
-            let front = if has_begun { None } else { Some(self.front.lock().await) };
+            let front =
+                OptionFuture::from(place.as_ref().and_then(|place| place.front.as_deref()).map(Front::lock))
+                    .await;
             loop {
                 match look() {
                     Look::Found(found) => return Ok(found),
@@ -81,6 +129,7 @@ mod tests {
 
     use super::*;
 
+    const TENANT: Id = Id(7);
     const PATIENCE: Duration = Duration::from_secs(10);
 
     #[tokio::test(start_paused = true)]
@@ -91,24 +140,31 @@ mod tests {
             true => Look::Found(given.replace(given.get() + 1)),
             false => Look::Full,
         };
-        let mut outcomes = join_all((0..3).map(|_| queue.wait(false, PATIENCE, look))).await;
+        let mut outcomes = join_all((0..3).map(|_| queue.wait(TENANT, false, PATIENCE, look))).await;
         assert_eq!(outcomes, [Ok(0), Ok(1), Ok(2)]);
 
         let mut waiters =
-            Vec::from_iter((0..MAX_QUEUED).map(|_| Box::pin(queue.wait(false, PATIENCE, look))));
+            Vec::from_iter((0..MAX_QUEUED / 2).map(|_| Box::pin(queue.wait(TENANT, false, PATIENCE, look))));
         for waiter in &mut waiters {
             assert!(futures::poll!(waiter).is_pending());
         }
-        outcomes = join_all([false, true].map(|has_begun| queue.wait(has_begun, PATIENCE, look))).await;
-        assert_eq!(outcomes, [Err(Refusal::QueueFull), Ok(3)]);
+        outcomes =
+            join_all([false, true].map(|has_begun| queue.wait(TENANT, has_begun, PATIENCE, look))).await;
+        assert_eq!(outcomes, [Err(Refusal::QueueFull(MAX_QUEUED / 2)), Ok(3)]);
+        assert_eq!(
+            queue.wait(Id(8), false, PATIENCE, || Look::Found(9)).await,
+            Ok(9),
+            "another tenant passes"
+        );
         drop(waiters);
-        assert_eq!(queue.waiting(), 0);
+        assert_eq!((queue.waiting(), queue.lanes().fronts.len()), (0, 0));
     }
 
     #[tokio::test(start_paused = true)]
     async fn with_nobody_there_all_give_up_together() {
         let (queue, start) = (Queue::default(), Instant::now());
-        let outcomes = join_all((0..3).map(|_| queue.wait(false, PATIENCE, || Look::<()>::Nobody))).await;
+        let outcomes =
+            join_all((0..3).map(|_| queue.wait(TENANT, false, PATIENCE, || Look::<()>::Nobody))).await;
         assert!(outcomes.iter().all(|outcome| *outcome == Err(Refusal::Nobody)));
         assert_eq!(start.elapsed(), PATIENCE);
     }

@@ -1,10 +1,11 @@
 //! A replica in rotation, and how to reach it.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use reprise_control_plane::WorkerRecord;
-use reprise_proto::{Advertisement, Client, Load, Source};
+use reprise_control_plane::{Id, WorkerRecord};
+use reprise_proto::{Advertisement, Client, Load, MAX_WAITING, Source};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -28,6 +29,9 @@ struct Heard {
     load: Load,
     draining: bool,
     refused_at: Option<Instant>,
+    /// This router's requests there, in all and by tenant.
+    routed: u32,
+    tenants: HashMap<Id, u32>,
 }
 
 impl Target {
@@ -68,6 +72,27 @@ impl Target {
 
     pub fn has_just_refused(&self) -> bool {
         self.heard().refused_at.is_some_and(|at| at.elapsed() < REFUSAL_PAUSE)
+    }
+
+    /// A tenant may have fewer requests waiting there than it leaves places free. So however many
+    /// routers it floods, another's request gets in at once, and the replica's scheduler decides.
+    pub fn has_room_for(&self, tenant: Id) -> bool {
+        let heard = self.heard();
+        let waiting = heard.routed.max(heard.load.running + heard.load.waiting).saturating_sub(self.slots());
+        heard.tenants.get(&tenant).map_or(0, |&own| own.min(waiting)) + waiting < MAX_WAITING
+    }
+
+    pub fn enter(&self, tenant: Id) {
+        let mut heard = self.heard();
+        heard.routed += 1;
+        *heard.tenants.entry(tenant).or_default() += 1;
+    }
+
+    pub fn leave(&self, tenant: Id) {
+        let mut heard = self.heard();
+        heard.routed -= 1;
+        heard.tenants.entry(tenant).and_modify(|own| *own -= 1);
+        heard.tenants.retain(|_, own| *own > 0);
     }
 
     pub fn note_refusal(&self) {

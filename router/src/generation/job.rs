@@ -11,6 +11,7 @@ use reprise_text::TextStream;
 use super::losses::Losses;
 use crate::cluster::Pool;
 use crate::error::ApiError;
+use crate::gateway::Caller;
 use crate::model::Model;
 use crate::reply::unix_time;
 use crate::request::{Request, Settings};
@@ -18,6 +19,7 @@ use crate::request::{Request, Settings};
 /// Its choices are numbered through all its prompts: those of the first, then those of the second.
 pub struct Job {
     pub request_id: String,
+    pub caller: Caller,
     pub span: Span,
     pub created: u64,
     pub settings: Settings,
@@ -38,12 +40,14 @@ impl Job {
     pub fn prepare(
         pool: Arc<Pool>,
         request_id: String,
+        caller: Caller,
+        salt: Option<&str>,
         request: Request,
         patience: Duration,
     ) -> Result<Self, ApiError> {
         let Request { prompts, settings } = request;
         let context_size = pool.context_size().ok_or_else(|| ApiError::unavailable("no worker is ready"))?;
-        let (namespace, sampling) = (Vec::new(), pool.model.sampling(&settings.sampling)?);
+        let (namespace, sampling) = (caller.namespace(salt), pool.model.sampling(&settings.sampling)?);
         let prompts = prompts.iter().map(|prompt| match pool.model.encode(prompt, &namespace)? {
             prompt if fits(&prompt, context_size) => Ok(prompt),
             prompt => Err(ApiError::context_exceeded(prompt.tokens().len(), context_size)),
@@ -52,6 +56,7 @@ impl Job {
         let (created, text) = (unix_time(), TextStream::new(settings.stops.clone()));
         Ok(Self {
             request_id,
+            caller,
             span: Span::default(),
             created,
             settings,
@@ -72,6 +77,11 @@ impl Job {
 
     pub fn choices(&self) -> usize {
         self.prompts.len() * self.settings.choices
+    }
+
+    /// Each prompt counts once, however many choices it has.
+    pub fn prompt_tokens(&self) -> usize {
+        self.prompts.iter().map(|prompt| prompt.tokens().len()).sum()
     }
 
     pub fn prompt(&self, choice: usize) -> &HashedPrompt {
@@ -97,6 +107,8 @@ impl Job {
             request_id: self.request_id.clone(),
             replica: 0,
             namespace: self.namespace.clone(),
+            tenant: self.caller.tenant.id.0,
+            weight: self.caller.tenant.terms.weight.get().into(),
             prompt: [self.prompt(choice).tokens(), generated].concat(),
             generated_tokens: generated.len() as u32,
             max_tokens: settings.max_tokens.map(|limit| limit.saturating_sub(generated.len() as u32)),

@@ -13,6 +13,7 @@ use futures::stream::{FuturesUnordered, StreamExt};
 
 use crate::drain::Admission;
 use crate::error::ApiError;
+use crate::gateway::{Caller, Meter};
 use crate::log::RequestLog;
 use crate::reply::{Ending, Piece, Progress, Work};
 use choice::Choice;
@@ -35,12 +36,22 @@ pub struct Generation {
     work: Vec<Vec<Work>>,
     log: RequestLog,
     admission: Admission,
+    caller: Caller,
+    meter: Meter,
 }
 
 impl Generation {
-    pub fn new(job: Arc<Job>, log: RequestLog, admission: Admission) -> Self {
-        let mut generation =
-            Self { job: job.clone(), running: FuturesUnordered::new(), work: Vec::new(), log, admission };
+    pub fn new(job: Arc<Job>, log: RequestLog, admission: Admission, meter: Meter) -> Self {
+        let caller = job.caller.clone();
+        let mut generation = Self {
+            job: job.clone(),
+            running: FuturesUnordered::new(),
+            work: Vec::new(),
+            log,
+            admission,
+            caller,
+            meter,
+        };
         for index in (0..job.choices()).filter(|&index| job.leads(index)) {
             let choice = Choice::new(job.clone(), index);
             generation.work.push(vec![choice.work.clone()]);
@@ -56,6 +67,7 @@ impl Generation {
             let (output, choice) = tokio::select! {
                 biased;
                 error = self.admission.revoked(), if !self.running.is_empty() => return Some(Err(self.fail(error))),
+                error = self.caller.revoked(), if !self.running.is_empty() => return Some(Err(self.fail(error))),
                 next = self.running.next() => next?,
             };
             let index = choice.index;
@@ -64,6 +76,7 @@ impl Generation {
                 Ok(output) => output,
                 Err(error) => return Some(Err(self.fail(error))),
             };
+            self.meter.charge(&self.log.work);
             match &output {
                 Output::End(ending) if self.running.is_empty() => self.log.outcome = ending.finish.reason(),
                 Output::End(_) => {}
@@ -88,6 +101,9 @@ impl Generation {
     fn fail(&mut self, error: ApiError) -> ApiError {
         self.log.outcome = error.code;
         self.running.clear();
+        if error.status().is_server_error() && self.log.work.generated_tokens == 0 {
+            self.meter.waive();
+        }
         error
     }
 

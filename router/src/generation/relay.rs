@@ -81,7 +81,10 @@ impl Relay {
         let trusted = |target: &Target| !job.losses().includes(target);
         let eligible = |target: &Target| fits(prompt, target.worker.context_size);
         let routing = job.span.child("route");
-        let assigned = job.pool.assign(prompt, self.warm.as_ref(), job.patience, trusted, eligible).await;
+        let assigned = job
+            .pool
+            .assign(job.caller.tenant.id, prompt, self.warm.as_ref(), job.patience, trusted, eligible)
+            .await;
         let assignment = assigned.map_err(|refusal| self.give_up(refusal))?;
         routing.end();
 

@@ -24,17 +24,22 @@ pub async fn generate<D: Dialect>(
     let mut log = RequestLog::new(id.clone(), D::ROUTE, &headers, app.metrics.clone());
     let admission = app.drain.admit().inspect_err(|error| log.outcome = error.code)?;
     let Config { keep_alive_interval, patience, .. } = app.config;
-    let span = log.span.clone();
+    let (span, caller, gateway) = (log.span.clone(), body.caller.clone(), app.gateway.clone());
+    log.tenant.clone_from(&caller.tenant.name);
+    gateway.check_limits(&caller).inspect_err(|error| log.outcome = error.code)?;
     let prepared = body::read(app, body, move |pool, fields| {
+        pool.check_room(caller.tenant.id).map_err(ApiError::unavailable)?;
         let _tokenizing = span.child("tokenize");
+        let salt = fields.take::<String>("cache_salt", "a string")?;
         let (dialect, request) = D::read(fields)?;
-        let mut job = Job::prepare(pool, id, request, patience)?;
+        let mut job = Job::prepare(pool, id, caller, salt.as_deref(), request, patience)?;
         job.span = span;
         Ok((dialect, Arc::new(job)))
     });
     let (dialect, job) = prepared.await.inspect_err(|error| log.outcome = error.code)?;
+    let meter = gateway.meter(&job).await.inspect_err(|error| log.outcome = error.code)?;
     log.accept(&job);
-    let generation = Generation::new(job.clone(), log, admission);
+    let generation = Generation::new(job.clone(), log, admission, meter);
     if job.settings.stream {
         let seconds = job.settings.keep_alive_interval.unwrap_or(keep_alive_interval);
         respond::streamed(dialect, job, generation, seconds).await

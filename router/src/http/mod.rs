@@ -1,5 +1,6 @@
 //! The routes.
 
+mod admin;
 mod body;
 mod generate;
 mod respond;
@@ -21,6 +22,7 @@ use crate::cluster::Cluster;
 use crate::dialect::{ChatCompletions, Completions, Dialect, Native};
 use crate::drain::Drain;
 use crate::error::ApiError;
+use crate::gateway::Gateway;
 use crate::metrics::{Metrics, count_responses};
 use body::{LARGE_BODIES_AT_ONCE, MAX_BODY_BYTES};
 use generate::generate;
@@ -28,6 +30,7 @@ use generate::generate;
 #[derive(Clone)]
 struct App {
     cluster: Arc<Cluster>,
+    gateway: Arc<Gateway>,
     config: Config,
     drain: Drain,
     metrics: Arc<Metrics>,
@@ -37,9 +40,9 @@ struct App {
 #[derive(Clone)]
 struct RequestId(String);
 
-pub fn app(cluster: Arc<Cluster>, config: Config, drain: Drain) -> Router {
+pub fn app(cluster: Arc<Cluster>, gateway: Arc<Gateway>, config: Config, drain: Drain) -> Router {
     let metrics = Metrics::new(cluster.clone());
-    Router::new()
+    let routes = Router::new()
         .route(ChatCompletions::ROUTE, post(generate::<ChatCompletions>))
         .route(Completions::ROUTE, post(generate::<Completions>))
         .route(Native::ROUTE, post(generate::<Native>))
@@ -58,13 +61,17 @@ pub fn app(cluster: Arc<Cluster>, config: Config, drain: Drain) -> Router {
         .route("/completions", post(generate::<Native>))
         .route("/models", get(status::models))
         .route("/v1/health", get(status::health))
+        .merge(admin::routes())
         .fallback(unknown_route)
-        .method_not_allowed_fallback(wrong_method)
+        .method_not_allowed_fallback(wrong_method);
+    gateway
+        .guard(routes)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(assign_request_id))
         .layer(middleware::from_fn_with_state(metrics.clone(), count_responses))
         .with_state(App {
             cluster,
+            gateway,
             config,
             drain,
             metrics,

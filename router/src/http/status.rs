@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::Response;
+use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::App;
 use crate::cluster::Pool;
 use crate::error::ApiError;
+use crate::gateway::Caller;
 use crate::overview::Overview;
 
 #[derive(Deserialize)]
@@ -22,6 +23,7 @@ pub struct Parameters {
 
 pub async fn health(State(app): State<App>) -> Result<Json<Value>, ApiError> {
     app.drain.check_ready()?;
+    app.gateway.check_ready()?;
     if app.cluster.serving().is_empty() {
         return Err(ApiError::unavailable("no worker is ready"));
     }
@@ -43,8 +45,8 @@ pub async fn metrics(State(app): State<App>) -> Response {
     app.metrics.report()
 }
 
-pub async fn models(State(app): State<App>) -> Json<Value> {
-    let models = app.cluster.serving().into_iter().map(|(name, pool)| {
+pub async fn models(State(app): State<App>, Extension(caller): Extension<Caller>) -> Json<Value> {
+    let models = app.cluster.serving().into_iter().filter(|(name, _)| caller.may_use(name)).map(|(name, pool)| {
         json!({
             "id": name,
             "object": "model",
@@ -58,9 +60,10 @@ pub async fn models(State(app): State<App>) -> Json<Value> {
 
 pub async fn props(
     State(app): State<App>,
+    Extension(caller): Extension<Caller>,
     query: Result<Query<Parameters>, QueryRejection>,
 ) -> Result<Json<Value>, ApiError> {
-    let (pool, _) = read(&app, query)?;
+    let (pool, _) = read(&app, &caller, query)?;
     let model = &pool.model;
     Ok(Json(json!({
         "default_generation_settings": {"params": model.default_settings, "n_ctx": pool.context_size()},
@@ -82,9 +85,10 @@ pub async fn props(
 /// A slot owns nothing, so all there is to tell is how many of each replica's are taken.
 pub async fn slots(
     State(app): State<App>,
+    Extension(caller): Extension<Caller>,
     query: Result<Query<Parameters>, QueryRejection>,
 ) -> Result<Json<Value>, ApiError> {
-    let (pool, parameters) = read(&app, query)?;
+    let (pool, parameters) = read(&app, &caller, query)?;
     let mut slots = Vec::new();
     for target in pool.targets() {
         let running = target.load().running;
@@ -107,8 +111,9 @@ pub async fn slots(
 
 fn read(
     app: &App,
+    caller: &Caller,
     query: Result<Query<Parameters>, QueryRejection>,
 ) -> Result<(Arc<Pool>, Parameters), ApiError> {
     let Query(parameters) = query.map_err(ApiError::invalid)?;
-    Ok((app.cluster.pool(parameters.model.as_deref())?, parameters))
+    Ok((app.cluster.pool(parameters.model.as_deref(), caller)?, parameters))
 }

@@ -32,6 +32,11 @@ impl Fields {
         Self { defaults, ..self }
     }
 
+    /// Those not yet taken, with any that are `null`.
+    pub fn into_given(self) -> Map<String, Value> {
+        self.given
+    }
+
     pub fn default_of(&self, name: &str) -> Option<&Value> {
         self.defaults.get(name)
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use reprise_control_plane::{EmbeddedStore, Registration, ReplicaRecord, WorkerRecord};
 use reprise_proto::{PROTOCOL_VERSION, connect_in_process};
-use reprise_router::{Config, Dialer};
+use reprise_router::{Access, Config, Dialer};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
@@ -46,6 +46,7 @@ impl Router {
         let dialer: Dialer =
             Arc::new(move |record| Ok(connect_in_process(known.lock().unwrap()[&record.address].clone())));
         let config = Config {
+            access: Access::default(),
             keep_alive_interval: 3.0,
             patience: Duration::from_millis(200),
             drain_delay: Duration::ZERO,

@@ -6,7 +6,10 @@ mod members;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{Client, EventType, GetOptions, KeyValue, PutOptions, WatchOptions, WatchResponse};
+use etcd_client::{
+    Client, Compare, CompareOp, EventType, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse,
+    WatchOptions, WatchResponse,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Change, Changes, Error, Lease, Listing, Store};
@@ -34,6 +37,27 @@ impl Store for EtcdStore {
     async fn put(&self, key: &str, value: Vec<u8>, lease: Option<Lease>) -> Result<(), Error> {
         let (value, options) = (&value[..], || lease.map(|lease| PutOptions::new().with_lease(lease.0)));
         self.members.call(|mut client| async move { client.put(key, value, options()).await }).await?;
+        Ok(())
+    }
+
+    async fn swap(&self, key: &str, old: Option<&[u8]>, new: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        let is_unchanged = match old {
+            Some(old) => Compare::value(key, CompareOp::Equal, old),
+            None => Compare::version(key, CompareOp::Equal, 0),
+        };
+        let swap = &Txn::new()
+            .when([is_unchanged])
+            .and_then([TxnOp::put(key, new, None)])
+            .or_else([TxnOp::get(key, None)]);
+        let response = self.members.call(|mut client| async move { client.txn(swap.clone()).await }).await?;
+        Ok(match response.op_responses().first() {
+            Some(TxnOpResponse::Get(held)) => held.kvs().first().map(|pair| pair.value().into()),
+            _ => Some(new.into()),
+        })
+    }
+
+    async fn delete(&self, key: &str) -> Result<(), Error> {
+        self.members.call(|mut client| async move { client.delete(key, None).await }).await?;
         Ok(())
     }
 
@@ -73,7 +97,9 @@ impl Store for EtcdStore {
     }
 }
 
-async fn list_with_revision(mut client: Client, prefix: &str) -> Result<(Listing, i64), etcd_client::Error> {
+async fn list_with_revision(client: Client, prefix: &str) -> Result<(Listing, i64), etcd_client::Error> {
+    // A year of usage is more than gRPC's default of 4 MiB.
+    let mut client = client.kv_client().max_decoding_message_size(usize::MAX);
     let response = client.get(prefix, Some(GetOptions::new().with_prefix())).await?;
     let listing = response.kvs().iter().map(|pair| (key(pair), pair.value().to_vec())).collect();
     Ok((listing, response.header().map_or(0, |header| header.revision())))
