@@ -55,9 +55,9 @@ impl Model {
     pub fn encode(&self, prompt: &Prompt, namespace: &[u8]) -> Result<HashedPrompt, ApiError> {
         let tokens = match prompt {
             Prompt::Chat(chat) => {
-                self.template()?.encode(&self.tokenizer, chat).map_err(ApiError::invalid)?
+                self.template()?.encode_in(namespace, &self.tokenizer, chat).map_err(ApiError::invalid)?
             }
-            Prompt::Raw(parts) => self.encode_raw(parts)?,
+            Prompt::Raw(parts) => self.encode_raw(parts, namespace)?,
         };
         if tokens.is_empty() {
             return Err(ApiError::invalid("the prompt is empty; it must have at least one token"));
@@ -94,13 +94,12 @@ impl Model {
         })
     }
 
-    fn encode_raw(&self, parts: &[Part]) -> Result<Vec<u32>, ApiError> {
+    fn encode_raw(&self, parts: &[Part], namespace: &[u8]) -> Result<Vec<u32>, ApiError> {
         let mut tokens = Vec::new();
         for (at, part) in parts.iter().enumerate() {
             match part {
-                Part::Text(text) => {
-                    tokens.extend(self.tokenizer.encode(text, at == 0).map_err(ApiError::invalid)?)
-                }
+                Part::Text(text) => tokens
+                    .extend(self.tokenizer.encode_in(namespace, text, at == 0).map_err(ApiError::invalid)?),
                 Part::Token(id) => tokens.push(self.token("prompt", *id)?),
             }
         }

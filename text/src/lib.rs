@@ -10,6 +10,7 @@ mod quoting;
 mod spec;
 mod stream;
 mod template;
+mod token_cache;
 mod token_table;
 mod tokenizer;
 

@@ -6,15 +6,17 @@ use serde_json::{Map, Value, json};
 use tokenizers::EncodeOptions;
 
 use crate::quoting::Quoting;
+use crate::token_cache::TokenCache;
 use crate::token_table::{TokenEntry, token_table};
 use crate::{Error, TextSpec};
 
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
+    pub(crate) inner: tokenizers::Tokenizer,
     table: Vec<TokenEntry>,
     /// What a raw prompt starts with, if the model wants that.
     bos: Option<u32>,
     pub(crate) quoting: Arc<Quoting>,
+    pub(crate) cache: TokenCache,
 }
 
 impl Tokenizer {
@@ -28,13 +30,23 @@ impl Tokenizer {
             Some(false) => None,
             None => inner.get_post_processor().single().prefix.first().map(|(token, _)| token.id()),
         };
-        Ok(Self { table: token_table(&inner)?, inner, bos, quoting: Arc::new(quoting) })
+        let cache = TokenCache::new(&inner);
+        Ok(Self { table: token_table(&inner)?, inner, bos, quoting: Arc::new(quoting), cache })
     }
 
     /// Encodes a raw prompt, in which the spelling of a control token is that token.
     /// With `add_special`, the result starts with BOS if the model wants one.
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>, Error> {
         let mut ids = self.encode_quoted(&self.quoting.quote_marks(text))?;
+        if add_special {
+            self.add_bos(&mut ids);
+        }
+        Ok(ids)
+    }
+
+    /// As [`encode`](Self::encode), and quicker for what has been encoded in `namespace` lately.
+    pub fn encode_in(&self, namespace: &[u8], text: &str, add_special: bool) -> Result<Vec<u32>, Error> {
+        let mut ids = self.encode_cached(&self.quoting.quote_marks(text), namespace)?;
         if add_special {
             self.add_bos(&mut ids);
         }

@@ -57,6 +57,11 @@ impl ChatTemplate {
         tokenizer.encode_quoted(&self.render_quoted(chat, Some(&tokenizer.quoting))?)
     }
 
+    /// As [`encode`](Self::encode), and quicker for the messages that `namespace` has sent lately.
+    pub fn encode_in(&self, namespace: &[u8], tokenizer: &Tokenizer, chat: &Chat) -> Result<Vec<u32>, Error> {
+        tokenizer.encode_cached(&self.render_quoted(chat, Some(&tokenizer.quoting))?, namespace)
+    }
+
     fn render_quoted(&self, chat: &Chat, quoting: Option<&Arc<Quoting>>) -> Result<String, Error> {
         let import = |json: &Json| quoting.map_or_else(|| Serde(json).into(), |quoting| quote(json, quoting));
         let messages = chat.messages.iter().enumerate().map(|(index, message)| {

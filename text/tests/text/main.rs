@@ -4,4 +4,5 @@ mod gguf;
 mod stream;
 mod support;
 mod templates;
+mod token_cache;
 mod whole_text;
