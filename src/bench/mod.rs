@@ -1,6 +1,7 @@
 //! `reprise bench`: its commands, and the values that their flags take.
 
 mod compare;
+mod mock_worker;
 mod run;
 
 use std::io::{self, Write};
@@ -19,6 +20,8 @@ pub enum Command {
     Run(Box<run::Flags>),
     /// Set the JSON files of runs side by side, and fail on a regression
     Compare(compare::Flags),
+    /// Register a worker that computes nothing, for measuring routers
+    MockWorker(mock_worker::Flags),
 }
 
 impl Command {
@@ -26,6 +29,7 @@ impl Command {
         match self {
             Self::Run(flags) => run::run(*flags, shutdown).await,
             Self::Compare(flags) => compare::run(flags),
+            Self::MockWorker(flags) => mock_worker::run(flags, shutdown).await,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod authority;
 mod bad_input;
+mod bench;
 mod chaos;
 mod cluster;
 mod credentials;

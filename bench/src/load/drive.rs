@@ -26,6 +26,7 @@ pub async fn drive(server: &Arc<Server>, workload: Workload, plan: &Plan, pace: 
     let start = Instant::now();
     let (mut tally, progress) =
         (Tally::new(start, interval, plan.limits), Progress::new(plan.duration, pace));
+    let trace_end = workload.times.iter().flatten().last().copied().unwrap_or_default();
     let (most_in_flight, mut times) = schedule(&workload, plan, pace);
     let open = plan.chats.unwrap_or(if times.is_some() { OPEN_LOOP_CHATS } else { most_in_flight });
     let mut chats = Chats { workload, waiting: VecDeque::new(), open };
@@ -65,7 +66,7 @@ pub async fn drive(server: &Arc<Server>, workload: Workload, plan: &Plan, pace: 
         Pace::Rate(rate) => {
             Some(Duration::from_secs_f64(plan.duration.as_secs_f64().min(sent as f64 / rate)))
         }
-        Pace::Recorded => sending_ended.map(|end| plan.duration.min(end - start)),
+        Pace::Recorded => Some(plan.duration.min(due.map_or(trace_end, |due| due - start))),
     };
     let mut run = tally.finish(offered_for.filter(|_| times.is_some()));
     run.timeline.server = scraper.finish(start).await;

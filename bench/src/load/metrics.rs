@@ -12,15 +12,17 @@ use super::probe::get;
 use crate::report::ServerPoint;
 
 const EVALUATED: &[&str] =
-    &["reprise_prompt_tokens_evaluated_total", "llamacpp:prompt_tokens_total", "vllm:prompt_tokens_total"];
-const GENERATED: &[&str] =
-    &["reprise_generated_tokens_total", "llamacpp:tokens_predicted_total", "vllm:generation_tokens_total"];
-const CACHE_USE: &[&str] =
-    &["llamacpp:kv_cache_usage_ratio", "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"];
+    &["reprise_replica_prefill_tokens_total", "llamacpp:prompt_tokens_total", "vllm:prompt_tokens_total"];
+const GENERATED: &[&str] = &[
+    "reprise_replica_decode_tokens_total",
+    "llamacpp:tokens_predicted_total",
+    "vllm:generation_tokens_total",
+];
+const CACHE_USE: &[&str] = &["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"];
 const RUNNING: &[&str] =
-    &["reprise_requests_running", "llamacpp:requests_processing", "vllm:num_requests_running"];
+    &["reprise_replica_running_requests", "llamacpp:requests_processing", "vllm:num_requests_running"];
 const WAITING: &[&str] =
-    &["reprise_requests_waiting", "llamacpp:requests_deferred", "vllm:num_requests_waiting"];
+    &["reprise_replica_waiting_requests", "llamacpp:requests_deferred", "vllm:num_requests_waiting"];
 
 #[derive(Default, PartialEq)]
 struct Reading {
@@ -80,19 +82,23 @@ impl Scraper {
 
 async fn read(endpoint: &dyn Endpoint) -> Option<(Instant, Reading)> {
     let page = String::from_utf8(get(endpoint, "/metrics").await.ok()?).ok()?;
-    let samples = Vec::from_iter(page.lines().filter_map(sample));
+    let samples =
+        Vec::from_iter(page.lines().filter(|line| !line.contains(r#"tier="disk""#)).filter_map(sample));
     let values = |names: &[&str]| {
         let name = names.iter().find(|name| samples.iter().any(|sample| sample.0 == **name))?;
         Some(Vec::from_iter(samples.iter().filter(|sample| sample.0 == *name).map(|sample| sample.1)))
     };
     let sum = |names: &[&str]| values(names).map(|values| values.iter().sum::<f64>());
     let mean = |names: &[&str]| Some(sum(names)? / values(names)?.len() as f64);
+    let own_cache_use = || {
+        Some(sum(&["reprise_replica_cache_used_bytes"])? / sum(&["reprise_replica_cache_capacity_bytes"])?)
+    };
     let reading = Reading {
         evaluated: sum(EVALUATED),
         generated: sum(GENERATED),
-        cache_use: mean(CACHE_USE),
+        cache_use: own_cache_use().filter(|share| share.is_finite()).or_else(|| mean(CACHE_USE)),
         running: sum(RUNNING),
-        waiting: sum(WAITING),
+        waiting: sum(WAITING).map(|waiting| waiting + sum(&["reprise_queued_requests"]).unwrap_or(0.0)),
     };
     (reading != Reading::default()).then(|| (Instant::now(), reading))
 }

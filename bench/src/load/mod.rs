@@ -12,6 +12,8 @@ mod scenario;
 mod sse;
 mod sweep;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
 use std::sync::Arc;
