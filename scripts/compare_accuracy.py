@@ -6,15 +6,25 @@ KL divergence over those 20 and one bucket for all the rest.
 """
 
 import argparse
+import json
 import math
+import urllib.request
 from pathlib import Path
+from typing import Any
 
 import torch
-from completion import add_servers, complete
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 COMPARED = 20
 REQUESTED = 100
+
+
+def complete(url: str, prompt: list[int], n_predict: int, **settings: object) -> Any:
+    body = {"prompt": prompt, "n_predict": n_predict, "temperature": 0, **settings}
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(f"{url}/completion", json.dumps(body).encode(), headers)
+    with urllib.request.urlopen(request, timeout=600) as reply:
+        return json.load(reply)
 
 
 def compare(url: str, prompt: list[int], truth: torch.Tensor) -> tuple[float, float]:
@@ -32,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="the float model: a folder or a hub name")
     parser.add_argument("text", type=Path)
-    add_servers(parser)
+    parser.add_argument("servers", nargs="+", metavar="NAME=URL", type=lambda text: text.split("=", 1))
     parser.add_argument("--tokens", type=int, default=2048)
     parser.add_argument("--every", type=int, default=4)
     args = parser.parse_args()

@@ -1,76 +1,92 @@
 #!/usr/bin/env python3
-"""Tokens per second over HTTP, by the client's clock, for servers that have llama-server's /completion.
+"""reprise against llama-server, on the same cores and model file, by `reprise bench run`.
 
-Start the servers on the same model with 8 slots and 4,300 tokens of context for a request. They take
-turns, each prompt is new, and the median round is reported.
+The servers take turns at each kind of work. llama-server runs with and without flash attention, and
+the better of its two figures counts.
 """
 
-import argparse
-import random
-import statistics
-import time
+import json
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
-from completion import add_servers, complete
+from servers import Servers, number, parser_for, print_heading, print_row
 
-REPLY_TOKENS = 128
+SLOTS, CONTEXT = 8, 4608
 # Random weights write invalid UTF-8, to which llama-server answers 500.
-PLAIN_WORDS = [[token, 100] for token in range(1000, 1064)]
+PLAIN_WORDS = {"logit_bias": [[token, 100] for token in range(1000, 1064)]}
 
 
-def new_prompt(length: int) -> list[int]:
-    return [random.randrange(1000, 30000) for _ in range(length)]
+@dataclass
+class Row:
+    label: str
+    read: Callable[[Any], float]
+    is_time: bool = False
 
 
-def seconds_for(url: str, prompts: list[list[int]], reply_tokens: int) -> float:
-    def run(prompt: list[int]) -> None:
-        reply = complete(url, prompt, reply_tokens, logit_bias=PLAIN_WORDS)
-        if reply["timings"]["predicted_n"] != reply_tokens:
-            raise SystemExit(f"{url} stopped early: {reply['timings']}")
-
-    start = time.perf_counter()
-    with ThreadPoolExecutor(len(prompts)) as pool:
-        list(pool.map(run, prompts))
-    return time.perf_counter() - start
+def prefill(label: str) -> Row:
+    return Row(
+        label, lambda run: run["tokens"]["prompt"] / run["requests"]["sent"] / run["ttft_ms"]["p50"] * 1e3
+    )
 
 
-def prefill(length: int, url: str) -> float:
-    return length / seconds_for(url, [new_prompt(length)], 1)
+def decode(label: str) -> Row:
+    return Row(label, lambda run: 1e3 / run["itl_ms"]["p50"])
 
 
-def decode(streams: int, after: int, url: str) -> float:
-    prompts = [new_prompt(after) for _ in range(streams)]
-    seconds_for(url, prompts, 1)
-    return streams * REPLY_TOKENS / seconds_for(url, prompts, REPLY_TOKENS)
+def generation(label: str) -> Row:
+    return Row(label, lambda run: run["generation_tokens_per_s"])
 
 
-WORK: dict[str, Callable[[str], float]] = {
-    "prefill-100": partial(prefill, 100),
-    "prefill-512": partial(prefill, 512),
-    "prefill-4096": partial(prefill, 4096),
-    "decode": partial(decode, 1, 8),
-    "decode-8-streams": partial(decode, 8, 8),
-    "decode-after-4096": partial(decode, 1, 4096),
+def serving(name: str) -> list[Row]:
+    return [
+        generation(f"{name}, generated tokens/s"),
+        Row(f"{name}, first token p50, ms", lambda run: run["ttft_ms"]["p50"], is_time=True),
+        Row(f"{name}, between chunks p99, ms", lambda run: run["chunk_gap_ms"]["p99"], is_time=True),
+    ]
+
+
+WORK = {
+    "prefill-100": (9, "--users 1 --prompt-tokens 100 --output-tokens 1", [prefill("Prefill, 100 tokens")]),
+    "prefill-512": (5, "--users 1 --prompt-tokens 512 --output-tokens 1", [prefill("Prefill, 512")]),
+    "long": (
+        1,
+        "--users 1 --prompt-tokens 4096 --output-tokens 128",
+        [prefill("Prefill, 4,096"), decode("Decode after 4,096")],
+    ),
+    "decode": (3, "--users 1 --prompt-tokens 8 --output-tokens 128", [decode("Decode, one stream")]),
+    "streams": (8, "--users 8 --prompt-tokens 8 --output-tokens 128", [generation("Decode, 8 streams")]),
+    "single": (12, "--users 8", serving("Single turns")),
+    "chat": (16, "--users 4 --scenario chat --system-prompts 2", serving("Chat")),
 }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_servers(parser)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = parser_for(__doc__)
+    parser.add_argument("model", help="a GGUF file")
+    parser.add_argument("--llama-server", required=True, help="the executable")
     parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK))
+    parser.add_argument("--random-weights", action="store_true", help="keep the replies to plain words")
     args = parser.parse_args()
+    extra = json.dumps(
+        {"temperature": 0} | (PLAIN_WORDS if args.random_weights else {}), separators=(",", ":")
+    )
 
-    print(f"{'':<20}" + "".join(f"{name:>12}" for name, _ in args.servers) + f"{'first/best other':>18}")
-    for _, url in args.servers:
-        prefill(64, url)
-    for work in args.only:
-        rounds = [[WORK[work](url) for _, url in args.servers] for _ in range(args.rounds)]
-        rates = [statistics.median(column) for column in zip(*rounds, strict=True)]
-        ratio = rates[0] / max(rates[1:], default=rates[0])
-        print(f"{work:<20}" + "".join(f"{rate:>12.1f}" for rate in rates) + f"{ratio:>18.2f}", flush=True)
+    with Servers(args) as servers:
+        alike = ["-m", args.model, "-t", len(args.cpus), "-np", SLOTS]
+        ours = servers.serve([args.reprise, "serve", *alike, "-c", CONTEXT, "--device", "cpu"])
+        peer = [args.llama_server, *alike, "-c", SLOTS * CONTEXT, "-ngl", 0]
+        peers = [servers.serve([*peer, "-fa", setting]) for setting in ("on", "off")]
+        print_heading(["Work", "reprise", "llama-server", "Times better"])
+        for requests, flags, rows in (WORK[name] for name in args.only):
+            flags += f" --ctx-size {CONTEXT} --extra {extra}"
+            runs = [servers.bench(server.url, requests, flags) for server in (ours, *peers)]
+            for row in rows:
+                own, *others = map(row.read, runs)
+                best = min(others) if row.is_time else max(others)
+                print_row(
+                    [row.label, number(own), number(best), f"{best / own if row.is_time else own / best:.1f}"]
+                )
 
 
 if __name__ == "__main__":
