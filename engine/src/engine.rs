@@ -119,7 +119,8 @@ impl<B: Backend> Engine for Loaded<B> {
     }
 
     fn numerics_id(&self) -> String {
-        self.backend.numerics_id()
+        let is_stretched = self.model.ropes.iter().any(|rope| rope.is_stretched);
+        self.backend.numerics_id() + if is_stretched { "-long" } else { "" }
     }
 
     fn spare_device_memory(&self) -> Result<u64> {

@@ -18,5 +18,5 @@ pub use batch::{Batch, Chunk, PAGE_TOKENS, PageId, Pool};
 pub use device::{Device, Devices, Kernels, Threads, load};
 pub use engine::{Engine, ModelShape, Storage};
 pub use error::{Error, Result};
-pub use files::{FileFormat, ModelFiles};
+pub use files::{FileFormat, ModelFiles, Quantization};
 pub use top::{Scored, select_top};

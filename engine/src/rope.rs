@@ -59,9 +59,8 @@ impl Yarn {
         blended.collect()
     }
 
-    /// What attention scores are multiplied by.
-    pub fn sharpness(&self) -> f32 {
-        let each_side = self.attention_factor.unwrap_or(1.0 + 0.1 * libm::logf(self.factor.max(1.0)));
-        each_side * each_side
+    /// What the rotated parts of queries and keys are multiplied by.
+    pub fn magnitude(&self) -> f32 {
+        self.attention_factor.unwrap_or(1.0 + 0.1 * libm::logf(self.factor.max(1.0)))
     }
 }

@@ -13,10 +13,13 @@ pub struct Focus<B: Backend> {
     pub sinks: Option<B::Vector>,
     /// Multiplies the scores, on top of [`Heads::scale`].
     pub sharpness: f32,
+    /// The layer has queries alone, and stores nothing. They attend to what the earlier layer with the
+    /// same number, heads and window has stored, this batch's tokens included.
+    pub borrows: bool,
 }
 
 impl<B: Backend> Focus<B> {
-    pub const PLAIN: Self = Self { window: None, sinks: None, sharpness: 1.0 };
+    pub const PLAIN: Self = Self { window: None, sinks: None, sharpness: 1.0, borrows: false };
 
     pub fn pool(&self) -> Pool {
         if self.window.is_some() { Pool::WindowPages } else { Pool::Pages }
@@ -32,6 +35,12 @@ pub struct Mlp<B: Backend> {
 
 pub enum Activation<Matrix> {
     SquaredRelu,
+    /// [`Curve::Gelu`] of up.
+    Gelu,
+    /// gelu(`gate` · x) × up
+    GeluGated {
+        gate: Matrix,
+    },
     /// silu(`gate` · x) × up
     Gated {
         gate: Matrix,
@@ -44,15 +53,29 @@ pub enum Activation<Matrix> {
     },
 }
 
+/// A function of one value.
+#[derive(Clone, Copy)]
+pub enum Curve {
+    /// x times this.
+    Scaled(f32),
+    /// c × tanh(x / c)
+    Capped(f32),
+    Sigmoid,
+    Silu,
+    /// The usual approximation: x / 2 × (1 + tanh(√(2 / π) × (x + 0.044715 x³))).
+    Gelu,
+}
+
 /// How a token's scores pick its experts and weigh them.
 pub struct Routing<B: Backend> {
     pub used: usize,
     pub weighing: Weighing,
     /// Added to each expert's weight for the purpose of picking, and no other.
     pub preferences: B::Vector,
-    /// Whether the weights of those picked are made to sum to one, before `scale` multiplies them.
+    /// Whether the weights of those picked are made to sum to one, before each is multiplied by its scale.
     pub normalized: bool,
-    pub scale: f32,
+    /// One for each expert.
+    pub scales: B::Vector,
 }
 
 #[derive(Clone, Copy)]
@@ -125,6 +148,26 @@ pub struct ScanInputs<'a, B: Backend> {
     pub selectors: &'a B::Rows,
 }
 
+/// A gated delta net. Each head has a matrix S of `state_size` rows by `head_size` channels, and for each token:
+///
+/// 1. S ← S × exp(`rates` × softplus(step + `step_bias`))
+/// 2. S ← S + key ⊗ (value − keyᵀ S) × sigmoid(strength)
+/// 3. y = queryᵀ S
+///
+/// Steps, strengths and the two vectors have a value for each head. Keys and queries are those of its group.
+pub struct DeltaRule<B: Backend> {
+    pub step_bias: B::Vector,
+    pub rates: B::Vector,
+    /// Whether heads are dealt to the groups in turn, as in GGUF, rather than in runs.
+    pub dealt: bool,
+}
+
+impl<B: Backend> DeltaRule<B> {
+    pub fn group_of(&self, head: usize, sizes: Recurrence) -> usize {
+        if self.dealt { head % sizes.groups } else { head / (sizes.heads / sizes.groups) }
+    }
+}
+
 /// `layer` counts only the layers that share a pool.
 pub trait Extended<B: Backend> {
     /// From now on, products with `matrix` have `bias` added.
@@ -143,6 +186,7 @@ pub trait Extended<B: Backend> {
     fn discard(&mut self, pool: Pool, id: PageId) -> Result<()>;
 
     /// `out` = norm(`x`), where runs of columns of these `widths` are normalised apart.
+    /// Any columns after the last run are copied as they are.
     fn normalize(&mut self, x: &B::Rows, norm: &Norm<B>, widths: &[usize], out: &mut B::Rows) -> Result<()>;
 
     /// `out` = `weights` · `x`
@@ -150,6 +194,13 @@ pub trait Extended<B: Backend> {
 
     /// `residual` += `x`
     fn add(&mut self, x: &B::Rows, residual: &mut B::Rows) -> Result<()>;
+
+    /// `x` = `curve`(`x`)
+    fn bend(&mut self, curve: Curve, x: &mut B::Rows) -> Result<()>;
+
+    /// `x` ×= `curve` of as many columns of `gates`, from the `first` on. If `gates` has a single column,
+    /// that serves every column of `x`.
+    fn gate(&mut self, curve: Curve, gates: &B::Rows, first: usize, x: &mut B::Rows) -> Result<()>;
 
     /// `out` = what `mlp` makes of norm(`x`), before its `down`.
     fn activate(&mut self, x: &B::Rows, norm: &Norm<B>, mlp: &Mlp<B>, out: &mut B::Rows) -> Result<()>;
@@ -164,7 +215,8 @@ pub trait Extended<B: Backend> {
         out: &mut B::Rows,
     ) -> Result<()>;
 
-    /// [`Backend::attend`] with a focus.
+    /// [`Backend::attend`] with a focus. Here `angles` may be narrower than a head: then the two halves of
+    /// that many of its first dimensions are rotated, and the others are left as they are.
     fn attend_focused(
         &mut self,
         layer: usize,
@@ -192,6 +244,19 @@ pub trait Extended<B: Backend> {
         layer: usize,
         scan: &Scan<B>,
         inputs: &ScanInputs<'_, B>,
+        batch: &Batch,
+        out: &mut B::Rows,
+    ) -> Result<()>;
+
+    /// `out` = y, head by head. Advances and saves the same part of each chunk's state as [`Self::scan`].
+    /// `qkv` has each group's query, each group's key, then each head's value.
+    /// The last columns of `controls` are each head's strength, then each head's step.
+    fn delta_scan(
+        &mut self,
+        layer: usize,
+        rule: &DeltaRule<B>,
+        qkv: &B::Rows,
+        controls: &B::Rows,
         batch: &Batch,
         out: &mut B::Rows,
     ) -> Result<()>;

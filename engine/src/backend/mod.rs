@@ -15,6 +15,9 @@ use crate::{Batch, PageId, Result, Scored, Storage, select_top};
 /// Root-mean-square normalisation.
 pub struct Norm<B: Backend> {
     pub weight: B::Vector,
+    /// Makes it a layer norm: the mean is subtracted first, and this is added last.
+    /// Only for a backend that is [`Extended`], and never in [`Extended::normalize`].
+    pub bias: Option<B::Vector>,
     pub epsilon: f32,
 }
 

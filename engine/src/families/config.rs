@@ -3,11 +3,13 @@
 use std::num::NonZeroU32;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::Loader;
 use crate::backend::{Backend, Heads};
 use crate::{Error, FileFormat, Result};
 
+#[derive(Clone, Copy)]
 pub struct Config {
     pub width: usize,
     pub heads: Heads,
@@ -35,27 +37,32 @@ impl Config {
         };
         let size = loader.optional_size("head_dim", "attention.key_length")?;
         let size = size.or(loader.optional_size("attention_head_dim", "attention.key_length")?);
+        let epsilon = loader
+            .setting(epsilon_key, "attention.layer_norm_rms_epsilon")?
+            .or(loader.setting(epsilon_key, "attention.layer_norm_epsilon")?)
+            .unwrap_or(epsilon);
         let heads = Heads {
             queries,
             keys: keys.map_or(queries, |keys| keys as usize),
             size: size.unwrap_or(width / queries),
         };
-        if !heads.queries.is_multiple_of(heads.keys) || heads.size == 0 || !heads.size.is_multiple_of(2) {
-            return Err(loader.files.malformed(format!("its attention cannot have {heads:?}")));
-        }
         Ok(Self {
             width,
-            heads,
-            epsilon: loader.setting(epsilon_key, "attention.layer_norm_rms_epsilon")?.unwrap_or(epsilon),
+            heads: loader.possible(heads)?,
+            epsilon,
             context: loader.size("max_position_embeddings", "context_length")?,
         })
     }
 }
 
 /// Each of these takes a setting's name in `config.json`, and in GGUF after the name of the family.
-impl<'a, B: Backend> Loader<'a, B> {
-    pub fn setting<T: Deserialize<'a>>(&self, hugging_face: &str, gguf: &str) -> Result<Option<T>> {
-        self.files.optional(&self.key(hugging_face, gguf))
+impl<B: Backend> Loader<'_, B> {
+    pub fn setting<T: DeserializeOwned>(&self, hugging_face: &str, gguf: &str) -> Result<Option<T>> {
+        let key = self.key(hugging_face, gguf);
+        match self.defaults.get(&key) {
+            Some(default) if !self.files.metadata().contains_key(&key) => Ok(T::deserialize(default).ok()),
+            _ => self.files.optional(&key),
+        }
     }
 
     pub fn optional_size(&self, hugging_face: &str, gguf: &str) -> Result<Option<usize>> {
@@ -63,7 +70,26 @@ impl<'a, B: Backend> Loader<'a, B> {
     }
 
     pub fn size(&self, hugging_face: &str, gguf: &str) -> Result<usize> {
-        Ok(self.files.required::<NonZeroU32>(&self.key(hugging_face, gguf))?.get() as usize)
+        let missing =
+            || self.files.malformed(format!("setting {:?} is missing", self.key(hugging_face, gguf)));
+        self.optional_size(hugging_face, gguf)?.ok_or_else(missing)
+    }
+
+    /// Leaves out the layers that only draft tokens further ahead.
+    pub fn layer_count(&mut self) -> Result<usize> {
+        self.ignore("mtp.");
+        let count = self.size("num_hidden_layers", "block_count")?;
+        let drafting = self.pick(None, self.setting::<u8>("", "nextn_predict_layers")?);
+        let kept = count.saturating_sub(drafting.unwrap_or(0).into()).max(1);
+        (kept..count).for_each(|index| self.ignore(&format!("blk.{index}.")));
+        Ok(kept)
+    }
+
+    pub fn possible(&self, heads: Heads) -> Result<Heads> {
+        if !heads.queries.is_multiple_of(heads.keys) || heads.size == 0 || !heads.size.is_multiple_of(2) {
+            return Err(self.files.malformed(format!("its attention cannot have {heads:?}")));
+        }
+        Ok(heads)
     }
 
     fn key(&self, hugging_face: &str, gguf: &str) -> String {
@@ -71,10 +97,10 @@ impl<'a, B: Backend> Loader<'a, B> {
     }
 
     /// GGUF has no such setting: there the family decides.
-    pub fn expect_activation(&self, key: &str, expected: &str) -> Result<()> {
+    pub fn expect_activation(&self, key: &str, expected: &[&str]) -> Result<()> {
         match self.files.optional::<&str>(key)? {
-            Some(name) if name != expected => {
-                Err(Error::unsupported(format!("activation {name:?}"), expected))
+            Some(name) if !expected.contains(&name) => {
+                Err(Error::unsupported(format!("activation {name:?}"), expected.join(", ")))
             }
             _ => Ok(()),
         }

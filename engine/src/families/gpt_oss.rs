@@ -5,58 +5,41 @@ use super::loader::Linear;
 use super::rotation::{Rotation, Scaling};
 use super::{Loader, parts};
 use crate::backend::Backend;
-use crate::backend::extended::{Activation, Focus, Mlp, Routing, Weighing};
-use crate::layers::{Experts, FeedForward, Layer, Model};
-use crate::{Error, FileFormat, Result};
+use crate::backend::extended::{Activation, Focus, Mlp};
+use crate::layers::{Experts, FeedForward, Layer, Mixer, Model};
+use crate::{FileFormat, Result};
 
 pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
     let config = Config::read(loader, "rms_norm_eps", 1e-5)?;
-    let mut rotation = Rotation::read(loader, config.heads.size, 150_000.0)?;
+    let mut rotation = Rotation::read(loader, &config, 150_000.0)?;
     if let (Scaling::Yarn(yarn), FileFormat::Gguf) = (&mut rotation.scaling, loader.files.format()) {
         // GGUF drops this setting. The published models have it off, and were trained so.
         yarn.truncate = Some(false);
     }
     let layers = 0..loader.size("num_hidden_layers", "block_count")?;
-    let layers = layers.map(|index| layer(loader, &config, &rotation, index)).collect::<Result<_>>()?;
-    parts::model(loader, &config, &rotation, layers, ["model.embed_tokens", "model.norm"])
+    let layers = layers.map(|index| layer(loader, &config, index)).collect::<Result<_>>()?;
+    parts::model(loader, &config, &rotation, layers, parts::USUAL_ENDS)
 }
 
-fn layer<B: Backend>(
-    loader: &mut Loader<'_, B>,
-    config: &Config,
-    rotation: &Rotation,
-    index: usize,
-) -> Result<Layer<B>> {
+fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) -> Result<Layer<B>> {
     let &Config { width, heads, epsilon, .. } = config;
     let scope = loader.layer("model", index);
     let attention = scope.within("self_attn");
 
     let projections = parts::projections(loader, config, &attention)?;
     let sinks = loader.floats(&attention.name("sinks", "attn_sinks.weight"), heads.queries)?;
+    let is_windowed = parts::is_windowed(loader, index)?.unwrap_or(index.is_multiple_of(2));
     let focus = Focus {
-        window: window(loader, index)?,
+        window: is_windowed.then(|| loader.size("sliding_window", "attention.sliding_window")).transpose()?,
         sinks: Some(loader.vector(sinks)?),
-        sharpness: rotation.sharpness(),
+        ..Focus::PLAIN
     };
     let norm = loader.norm(&scope.name("input_layernorm", "attn_norm"), width, epsilon)?;
-    let mixer = parts::attention(loader, config, &attention, norm, projections, focus)?;
+    let attention = parts::attention(loader, config, &attention, norm, &projections, Some(focus))?;
 
-    let feed_forward = FeedForward {
-        norm: loader.norm(&scope.name("post_attention_layernorm", "post_attention_norm"), width, epsilon)?,
-        dense: None,
-        experts: Some(experts(loader, &scope.within("mlp"), width)?),
-    };
-    Ok(Layer { mixer: Some(mixer), feed_forward: Some(feed_forward) })
-}
-
-fn window<B: Backend>(loader: &Loader<'_, B>, index: usize) -> Result<Option<usize>> {
-    let kinds: Vec<&str> = loader.files.optional("layer_types")?.unwrap_or_default();
-    let alternating = ["sliding_attention", "full_attention"];
-    match kinds.get(index).copied().unwrap_or(alternating[index % 2]) {
-        "sliding_attention" => loader.size("sliding_window", "attention.sliding_window").map(Some),
-        "full_attention" => Ok(None),
-        other => Err(Error::unsupported(format!("layer type {other:?}"), alternating.join(", "))),
-    }
+    let norm = loader.norm(&scope.name("post_attention_layernorm", "post_attention_norm"), width, epsilon)?;
+    let experts = experts(loader, &scope.within("mlp"), width)?;
+    Ok(Layer::new(Some(Mixer::Attention(attention)), Some(FeedForward::new(norm, None, Some(experts)))))
 }
 
 fn experts<B: Backend>(loader: &mut Loader<'_, B>, scope: &Scope, width: usize) -> Result<Experts<B>> {
@@ -65,13 +48,7 @@ fn experts<B: Backend>(loader: &mut Loader<'_, B>, scope: &Scope, width: usize) 
     let inner = loader.size("intermediate_size", "expert_feed_forward_length")?;
     let steepness = loader.files.optional("swiglu_alpha")?.unwrap_or(1.702);
     let limit = loader.files.optional("swiglu_limit")?.unwrap_or(7.0);
-    let routing = Routing {
-        used: loader.size("num_experts_per_tok", "expert_used_count")?,
-        weighing: Weighing::Softmax,
-        preferences: loader.vector(vec![0.0; count])?,
-        normalized: true,
-        scale: 1.0,
-    };
+    let routing = parts::softmax_routing(loader, &router, "num_experts_per_tok", true)?;
     parts::experts(loader, &router, [count, width], routing, |loader, index| {
         let [gate, up, down] = match loader.files.format() {
             FileFormat::HuggingFace => {

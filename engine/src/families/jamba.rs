@@ -5,15 +5,21 @@ use super::rotation::Rotation;
 use super::{Loader, parts};
 use crate::Result;
 use crate::backend::Backend;
-use crate::backend::extended::{Activation, Focus, Mlp, Routing, Weighing};
-use crate::layers::{Experts, FeedForward, Layer, Model};
+use crate::backend::extended::Activation;
+use crate::layers::{Experts, FeedForward, Layer, Mixer, Model};
 
 pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
-    loader.expect_activation("hidden_act", "silu")?;
+    loader.expect_activation("hidden_act", &["silu"])?;
     let config = Config::read(loader, "rms_norm_eps", 1e-6)?;
     let layers = 0..loader.size("num_hidden_layers", "block_count")?;
     let layers = layers.map(|index| layer(loader, &config, index)).collect::<Result<_>>()?;
-    parts::model(loader, &config, &Rotation::NONE, layers, ["model.embed_tokens", "model.final_layernorm"])
+    parts::model(
+        loader,
+        &config,
+        &Rotation::none(&config),
+        layers,
+        ["model.embed_tokens", "model.final_layernorm"],
+    )
 }
 
 /// A layer's tensors tell what kind it is. GGUF has nothing else that tells where the experts are.
@@ -25,47 +31,23 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
     let mixer = if loader.has(&scope.name("self_attn.q_proj.weight", "attn_q.weight")) {
         let attention = scope.within("self_attn");
         let projections = parts::projections(loader, config, &attention)?;
-        parts::attention(loader, config, &attention, norm, projections, Focus::PLAIN)?
+        Mixer::Attention(parts::attention(loader, config, &attention, norm, &projections, None)?)
     } else {
         parts::mamba_1(loader, config, &scope.within("mamba"), norm)?
     };
 
     let norm = loader.norm(&scope.name("pre_ff_layernorm", "ffn_norm"), width, epsilon)?;
-    let (scope, inner) =
-        (scope.within("feed_forward"), loader.size("intermediate_size", "feed_forward_length")?);
+    let scope = scope.within("feed_forward");
     let feed_forward = match loader.has(&scope.name("router.weight", "ffn_gate_inp.weight")) {
-        true => FeedForward { norm, dense: None, experts: Some(experts(loader, &scope, width, inner)?) },
-        false => {
-            FeedForward { norm, dense: Some(parts::gated_mlp(loader, &scope, width, inner)?), experts: None }
-        }
+        true => FeedForward::new(norm, None, Some(experts(loader, &scope, width)?)),
+        false => FeedForward::new(norm, Some(parts::silu_mlp(loader, &scope, width)?), None),
     };
-    Ok(Layer { mixer: Some(mixer), feed_forward: Some(feed_forward) })
+    Ok(Layer::new(Some(mixer), Some(feed_forward)))
 }
 
-fn experts<B: Backend>(
-    loader: &mut Loader<'_, B>,
-    scope: &Scope,
-    width: usize,
-    inner: usize,
-) -> Result<Experts<B>> {
+fn experts<B: Backend>(loader: &mut Loader<'_, B>, scope: &Scope, width: usize) -> Result<Experts<B>> {
     let router = scope.name("router", "ffn_gate_inp");
-    let count = loader.rows(&format!("{router}.weight"))?;
-    let routing = Routing {
-        used: loader.size("num_experts_per_tok", "expert_used_count")?,
-        weighing: Weighing::Softmax,
-        preferences: loader.vector(vec![0.0; count])?,
-        normalized: false,
-        scale: 1.0,
-    };
-    parts::experts(loader, &router, [count, width], routing, |loader, index| {
-        let mut matrix = |part, outputs, inputs| {
-            let linear = parts::expert_part(loader, scope, part, index, [count, outputs, inputs])?;
-            loader.stack(&[linear])
-        };
-        Ok(Mlp {
-            activation: Activation::Gated { gate: matrix("gate", inner, width)? },
-            up: matrix("up", inner, width)?,
-            down: matrix("down", width, inner)?,
-        })
-    })
+    let inner = loader.size("intermediate_size", "feed_forward_length")?;
+    let routing = parts::softmax_routing(loader, &router, "num_experts_per_tok", false)?;
+    parts::gated_experts(loader, scope, &router, [width, inner], routing, |gate| Activation::Gated { gate })
 }

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use crate::backend::extended::Extended;
 use crate::backend::{Backend, Norm};
 use crate::files::{DType, Tensor};
+use crate::layers::RunNorm;
 use crate::{Error, FileFormat, ModelFiles, Result};
 
 pub struct Loader<'a, B> {
@@ -13,12 +16,17 @@ pub struct Loader<'a, B> {
     pub family: &'a str,
     /// Of the matrices loaded so far, those weights that a token is multiplied with.
     pub active_weights: usize,
+    /// For the settings that a folder leaves out: transformers saves a nested configuration without its defaults.
+    pub defaults: Value,
+    /// What a folder's norms are missing: some families train the difference from one. GGUF has added it.
+    pub norm_offset: f32,
     backend: &'a mut B,
     progress: &'a dyn Fn(u64),
     unused: BTreeSet<&'a str>,
 }
 
 /// A matrix that is yet to be loaded, and its bias if it has one.
+#[derive(Clone)]
 pub struct Linear {
     pub weights: Tensor,
     pub bias: Option<Vec<f32>>,
@@ -29,6 +37,12 @@ impl Linear {
     pub fn select(&self, first: usize, count: usize, step: usize) -> Self {
         let pick = |bias: &Vec<f32>| bias[first..].iter().step_by(step).take(count).copied().collect();
         Self { weights: self.weights.select_rows(first, count, step), bias: self.bias.as_ref().map(pick) }
+    }
+
+    /// Every other `run` outputs, from `first` on.
+    pub fn alternate_runs(&self, first: usize, run: usize) -> Self {
+        let pick = |bias: &Vec<f32>| bias[first..].chunks(run).step_by(2).flatten().copied().collect();
+        Self { weights: self.weights.alternate_runs(first, run), bias: self.bias.as_ref().map(pick) }
     }
 }
 
@@ -44,6 +58,8 @@ impl<'a, B: Backend> Loader<'a, B> {
             files,
             family,
             active_weights: 0,
+            defaults: Value::Null,
+            norm_offset: 0.0,
             backend,
             progress,
             unused: weights.map(String::as_str).collect(),
@@ -87,11 +103,15 @@ impl<'a, B: Backend> Loader<'a, B> {
         Ok(tensor.clone())
     }
 
-    /// The values of a small tensor, in whichever shape a format gives them.
-    pub fn floats(&mut self, name: &str, count: usize) -> Result<Vec<f32>> {
+    /// A small tensor of `count` values, in whichever shape a format gives them.
+    pub fn any_shape(&mut self, name: &str, count: usize) -> Result<Tensor> {
         let found = self.find(name)?;
         let shape = if found.rows() * found.columns() == count { &found.shape[..] } else { &[count] };
-        self.tensor(name, shape)?.read_floats()
+        self.tensor(name, shape)
+    }
+
+    pub fn floats(&mut self, name: &str, count: usize) -> Result<Vec<f32>> {
+        self.any_shape(name, count)?.read_floats()
     }
 
     pub fn optional_floats(&mut self, name: &str, count: usize) -> Result<Option<Vec<f32>>> {
@@ -115,7 +135,7 @@ impl<'a, B: Backend> Loader<'a, B> {
 
     /// One matrix whose outputs are those of all `parts`, in order.
     pub fn stack(&mut self, parts: &[Linear]) -> Result<B::Matrix> {
-        let tensors: Vec<_> = parts.iter().map(|part| part.weights.clone()).collect();
+        let tensors: Vec<_> = parts.iter().map(|part| part.weights.as_loaded()).collect();
         if tensors.iter().any(|tensor| tensor.dtype == DType::MXFP4) {
             self.require("MXFP4 weights")?;
         }
@@ -133,9 +153,24 @@ impl<'a, B: Backend> Loader<'a, B> {
         self.backend.vector(values)
     }
 
+    pub fn norm_weight(&mut self, name: &str, width: usize) -> Result<Vec<f32>> {
+        let offset = self.pick(self.norm_offset, 0.0);
+        Ok(self.floats(&format!("{name}.weight"), width)?.iter().map(|weight| weight + offset).collect())
+    }
+
     pub fn norm(&mut self, name: &str, width: usize, epsilon: f32) -> Result<Norm<B>> {
-        let weight = self.floats(&format!("{name}.weight"), width)?;
-        Ok(Norm { weight: self.vector(weight)?, epsilon })
+        let weight = self.norm_weight(name, width)?;
+        self.norm_of(weight, epsilon)
+    }
+
+    pub fn norm_of(&mut self, weight: Vec<f32>, epsilon: f32) -> Result<Norm<B>> {
+        Ok(Norm { weight: self.vector(weight)?, bias: None, epsilon })
+    }
+
+    /// One that treats every `run` columns apart, as far as `weight` goes.
+    pub fn run_norm(&mut self, weight: Vec<f32>, run: usize, epsilon: f32) -> Result<RunNorm<B>> {
+        self.require("norms of heads or of results")?;
+        Ok(RunNorm { widths: vec![run; weight.len() / run], norm: self.norm_of(weight, epsilon)? })
     }
 
     /// For tensors that have no bearing on the next token.

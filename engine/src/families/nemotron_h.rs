@@ -5,14 +5,14 @@ use serde_json::Value;
 use super::config::{Config, Scope};
 use super::rotation::Rotation;
 use super::{Loader, parts};
-use crate::backend::extended::{Activation, Focus, Mlp, Routing, Weighing};
+use crate::backend::extended::{Activation, Mlp, Routing, Weighing};
 use crate::backend::{Backend, Norm};
 use crate::layers::{Experts, FeedForward, Latent, Layer, Mixer, Model};
 use crate::{Error, Result};
 
 pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
-    loader.expect_activation("mamba_hidden_act", "silu")?;
-    loader.expect_activation("mlp_hidden_act", "relu2")?;
+    loader.expect_activation("mamba_hidden_act", &["silu"])?;
+    loader.expect_activation("mlp_hidden_act", &["relu2"])?;
     let config = Config::read(loader, "layer_norm_epsilon", 1e-5)?;
     let root = if loader.has("backbone.norm_f.weight") { "backbone" } else { "model" };
     let layers = 0..layer_count(loader)?;
@@ -21,7 +21,7 @@ pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
     parts::model(
         loader,
         &config,
-        &Rotation::NONE,
+        &Rotation::none(&config),
         layers,
         [&format!("{root}.embeddings"), &format!("{root}.norm_f")],
     )
@@ -32,15 +32,10 @@ fn layer_count<B: Backend>(loader: &mut Loader<'_, B>) -> Result<usize> {
     loader.ignore("mtp.");
     let kinds = loader.files.optional::<Vec<&str>>("layers_block_type")?.map(|kinds| kinds.len());
     let pattern = loader.files.optional::<&str>("hybrid_override_pattern")?.map(str::len);
-    if let Some(count @ 1..) = kinds.or(pattern) {
-        return Ok(count);
+    match kinds.or(pattern) {
+        Some(count @ 1..) => Ok(count),
+        _ => loader.layer_count(),
     }
-    let count = loader.size("num_hidden_layers", "block_count")?;
-    if count > 1 && loader.files.optional(&format!("{}.nextn_predict_layers", loader.family))? == Some(1) {
-        loader.ignore(&format!("blk.{}.", count - 1));
-        return Ok(count - 1);
-    }
-    Ok(count)
 }
 
 /// Configurations spell the kinds of layers in four ways. A layer's tensors tell its kind in one.
@@ -52,16 +47,15 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, scope: &Scope)
         mixer = Some(mamba(loader, config, scope, norm)?);
     } else if loader.has(&scope.name("q_proj.weight", "attn_q.weight")) {
         let projections = parts::projections(loader, config, scope)?;
-        mixer = Some(parts::attention(loader, config, scope, norm, projections, Focus::PLAIN)?);
+        mixer = Some(Mixer::Attention(parts::attention(loader, config, scope, norm, &projections, None)?));
     } else if loader.has(&scope.name("gate.weight", "ffn_gate_inp.weight")) {
         let experts = Some(experts(loader, scope, config.width)?);
         let shared = mlp(loader, &scope.within("shared_experts"), "_shexp", config.width)?;
-        feed_forward = Some(FeedForward { norm, dense: Some(shared), experts });
+        feed_forward = Some(FeedForward::new(norm, Some(shared), experts));
     } else {
-        feed_forward =
-            Some(FeedForward { norm, dense: Some(mlp(loader, scope, "", config.width)?), experts: None });
+        feed_forward = Some(FeedForward::new(norm, Some(mlp(loader, scope, "", config.width)?), None));
     }
-    Ok(Layer { mixer, feed_forward })
+    Ok(Layer::new(mixer, feed_forward))
 }
 
 fn mamba<B: Backend>(
@@ -111,6 +105,7 @@ fn experts<B: Backend>(loader: &mut Loader<'_, B>, scope: &Scope, width: usize) 
     let count = loader.rows(&format!("{router}.weight"))?;
     let preferences =
         loader.floats(&scope.name("gate.e_score_correction_bias", "exp_probs_b.bias"), count)?;
+    let scale = loader.setting("routed_scaling_factor", "expert_weights_scale")?.unwrap_or(1.0);
     let routing = Routing {
         used: loader.size("num_experts_per_tok", "expert_used_count")?,
         weighing: Weighing::Sigmoid,
@@ -118,7 +113,7 @@ fn experts<B: Backend>(loader: &mut Loader<'_, B>, scope: &Scope, width: usize) 
         normalized: loader
             .setting("norm_topk_prob", "expert_weights_norm")?
             .unwrap_or(loader.pick(true, false)),
-        scale: loader.setting("routed_scaling_factor", "expert_weights_scale")?.unwrap_or(1.0),
+        scales: loader.vector(vec![scale; count])?,
     };
     let inner = loader.size("moe_intermediate_size", "expert_feed_forward_length")?;
     let latent_width = loader.optional_size("moe_latent_size", "moe_latent_size")?;

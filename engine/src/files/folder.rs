@@ -7,6 +7,7 @@ use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
 use super::Contents;
 use super::tensor::{DType, Stored, Tensor, WeightFile};
@@ -25,7 +26,8 @@ struct ShardIndex {
 type Bytes = BTreeMap<String, (Vec<usize>, Stored)>;
 
 pub fn read(folder: &Path) -> Result<Contents> {
-    let metadata = read_json(&folder.join("config.json"))?;
+    let mut metadata = read_json(&folder.join("config.json"))?;
+    let is_multimodal = lift_text_settings(&mut metadata);
     let (single, index) = ("model.safetensors", folder.join("model.safetensors.index.json"));
     let shards = if index.exists() && !folder.join(single).exists() {
         read_json::<ShardIndex>(&index)?.weight_map.into_values().collect()
@@ -34,7 +36,7 @@ pub fn read(folder: &Path) -> Result<Contents> {
     };
     let (mut tensors, mut bytes) = (BTreeMap::new(), Bytes::new());
     for shard in shards {
-        read_shard(&folder.join(shard), &mut tensors, &mut bytes)?;
+        read_shard(&folder.join(shard), is_multimodal, &mut tensors, &mut bytes)?;
     }
     while let Some((name, codes)) = bytes.pop_first() {
         let exponents = name.strip_suffix("_blocks").and_then(|stem| bytes.remove(&format!("{stem}_scales")));
@@ -42,6 +44,30 @@ pub fn read(folder: &Path) -> Result<Contents> {
         tensors.insert(name.clone(), tensor.ok_or_else(|| DType::unsupported("U8", &name))?);
     }
     Ok(Contents { metadata, tensors })
+}
+
+/// A multimodal checkpoint nests the settings of its text model. Returns whether this is one.
+fn lift_text_settings(settings: &mut Map<String, Value>) -> bool {
+    let Some(Value::Object(text)) = settings.remove("text_config") else { return false };
+    for (key, value) in text {
+        if !(["model_type", "tie_word_embeddings"].contains(&key.as_str()) && settings.contains_key(&key)) {
+            settings.insert(key, value);
+        }
+    }
+    true
+}
+
+/// A tensor's name in a plain text model, unless it belongs to the parts that see and hear.
+fn text_name(name: String, is_multimodal: bool) -> Option<String> {
+    if let Some(rest) = name.strip_prefix("model.language_model.") {
+        return Some(format!("model.{rest}"));
+    }
+    if let Some(rest) = name.strip_prefix("language_model.") {
+        return Some(rest.to_owned());
+    }
+    let part = name.trim_start_matches("model.").split('.').next()?;
+    let is_other = ["vision", "visual", "audio", "multi_modal"].iter().any(|sense| part.contains(sense));
+    (!(is_multimodal && is_other)).then_some(name)
 }
 
 fn join_mxfp4(
@@ -62,7 +88,12 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&text).map_err(|error| Error::malformed(path, error))
 }
 
-fn read_shard(path: &Path, tensors: &mut BTreeMap<String, Tensor>, bytes: &mut Bytes) -> Result<()> {
+fn read_shard(
+    path: &Path,
+    is_multimodal: bool,
+    tensors: &mut BTreeMap<String, Tensor>,
+    bytes: &mut Bytes,
+) -> Result<()> {
     let file = WeightFile::open(path)?;
     let mut length = [0; 8];
     file.read(0, &mut length)?;
@@ -75,6 +106,7 @@ fn read_shard(path: &Path, tensors: &mut BTreeMap<String, Tensor>, bytes: &mut B
     let header: Metadata = serde_json::from_slice(&header).map_err(|error| Error::malformed(path, error))?;
 
     for (name, info) in header.tensors() {
+        let Some(name) = text_name(name, is_multimodal) else { continue };
         let (start, end) = info.data_offsets;
         let offset = (8 + length).saturating_add(start as u64);
         let dtype = match info.dtype {

@@ -2,6 +2,7 @@
 
 mod folder;
 mod gguf;
+mod quantize;
 mod tensor;
 mod views;
 
@@ -12,7 +13,8 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-pub use tensor::{DType, Tensor};
+pub use quantize::Quantization;
+pub use tensor::{DType, IQ4_LEVELS, Tensor};
 
 use crate::{Error, Result};
 
@@ -37,6 +39,7 @@ pub struct ModelFiles {
     path: PathBuf,
     format: FileFormat,
     contents: Contents,
+    pub(crate) context_size: Option<usize>,
 }
 
 impl ModelFiles {
@@ -47,7 +50,23 @@ impl ModelFiles {
             true => (FileFormat::HuggingFace, folder::read(path)?),
             false => (FileFormat::Gguf, gguf::read(path)?),
         };
-        Ok(Self { path: path.into(), format, contents })
+        Ok(Self { path: path.into(), format, contents, context_size: None })
+    }
+
+    /// Says how long sequences will get, if not as long as in training. LongRoPE's factors depend on it.
+    pub fn set_context_size(&mut self, tokens: Option<usize>) {
+        self.context_size = tokens;
+    }
+
+    /// Has a folder's matrices quantized as they are loaded.
+    pub fn quantize(&mut self, quantization: Quantization) -> Result<()> {
+        if self.format == FileFormat::Gguf {
+            return Err(Error::unsupported("quantizing a GGUF file", "a Hugging Face folder"));
+        }
+        for (name, tensor) in &mut self.contents.tensors {
+            tensor.target = quantization.target(name, tensor);
+        }
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
@@ -80,8 +99,9 @@ impl ModelFiles {
         }
     }
 
+    /// Once loaded.
     pub fn weight_bytes(&self) -> u64 {
-        self.contents.tensors.values().map(|tensor| tensor.bytes() as u64).sum()
+        self.contents.tensors.values().map(|tensor| tensor.as_loaded().bytes() as u64).sum()
     }
 
     /// A hash of every weight. State on disk or from a peer is trusted on the strength of it, and a
@@ -90,6 +110,9 @@ impl ModelFiles {
         let tensors = self.contents.tensors.par_iter().map(|(name, tensor)| {
             let mut hasher = blake3::Hasher::new();
             hasher.update(format!("{name} {:?} {:?}", tensor.dtype, tensor.shape).as_bytes());
+            if let Some(target) = tensor.target {
+                hasher.update(format!(" as {target:?}").as_bytes());
+            }
             let (mut part, rows) = (Vec::new(), HASHED_AT_ONCE.div_ceil(tensor.row_bytes()));
             for first in (0..tensor.rows()).step_by(rows) {
                 tensor.read_rows(first..tensor.rows().min(first + rows), &mut part)?;

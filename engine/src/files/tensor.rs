@@ -23,12 +23,21 @@ pub enum DType {
     BF16,
     Q8_0,
     Q4_0,
+    Q4_1,
     Q5_0,
+    Q5_1,
+    Q2_K,
+    Q3_K,
     Q4_K,
     Q5_K,
     Q6_K,
+    IQ4_NL,
+    IQ4_XS,
     MXFP4,
 }
+
+/// What the codes of IQ4_NL and IQ4_XS stand for, before they are scaled.
+pub const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 impl DType {
     /// The values in a block, and its size in bytes.
@@ -37,11 +46,16 @@ impl DType {
             Self::F32 => (1, 4),
             Self::F16 | Self::BF16 => (1, 2),
             Self::Q8_0 => (32, 34),
-            Self::Q4_0 => (32, 18),
+            Self::Q4_0 | Self::IQ4_NL => (32, 18),
+            Self::Q4_1 => (32, 20),
             Self::Q5_0 => (32, 22),
+            Self::Q5_1 => (32, 24),
+            Self::Q2_K => (256, 84),
+            Self::Q3_K => (256, 110),
             Self::Q4_K => (256, 144),
             Self::Q5_K => (256, 176),
             Self::Q6_K => (256, 210),
+            Self::IQ4_XS => (256, 136),
             Self::MXFP4 => (32, 17),
         }
     }
@@ -51,7 +65,7 @@ impl DType {
     }
 
     pub(super) fn unsupported(name: &str, tensor: &str) -> Error {
-        let supported = "F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, MXFP4";
+        let supported = "F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K to Q6_K, IQ4_NL, IQ4_XS, MXFP4";
         Error::unsupported(format!("type {name} of tensor {tensor:?}"), supported)
     }
 }
@@ -90,6 +104,8 @@ pub struct Tensor {
     pub dtype: DType,
     /// Outermost first, so a matrix is `[outputs, inputs]`.
     pub shape: Vec<usize>,
+    /// The type that [`Self::as_loaded`] aims for.
+    pub(super) target: Option<DType>,
     source: Source,
 }
 
@@ -123,7 +139,12 @@ impl Tensor {
     ) -> Result<Self> {
         let (block_values, block_bytes) = dtype.block();
         let bytes = shape.iter().try_fold(block_bytes, |bytes, &size| bytes.checked_mul(size));
-        let tensor = Self { dtype, shape, source: Source::Stored(Stored { file: file.clone(), offset }) };
+        let tensor = Self {
+            dtype,
+            shape,
+            target: None,
+            source: Source::Stored(Stored { file: file.clone(), offset }),
+        };
         match bytes {
             Some(bytes @ 1..) if tensor.columns().is_multiple_of(block_values) => {
                 file.require(offset, (bytes / block_values) as u64)?;
@@ -137,7 +158,12 @@ impl Tensor {
     }
 
     pub(super) fn view(dtype: DType, shape: Vec<usize>, view: View) -> Self {
-        Self { dtype, shape, source: Source::View(Arc::new(view)) }
+        Self { dtype, shape, target: None, source: Source::View(Arc::new(view)) }
+    }
+
+    /// Another arrangement of the same values.
+    pub(super) fn rearranged(&self, shape: Vec<usize>, view: View) -> Self {
+        Self { target: self.target, ..Self::view(self.dtype, shape, view) }
     }
 
     pub fn rows(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::quantize::quantize;
 use super::tensor::{DType, Stored, Tensor};
 use crate::Result;
 
@@ -13,6 +14,15 @@ pub(super) enum View {
         of: Tensor,
         first: usize,
         step: usize,
+    },
+    Alternate {
+        of: Tensor,
+        first: usize,
+        run: usize,
+    },
+    Quantized {
+        of: Tensor,
+        to: DType,
     },
     Deinterleaved {
         of: Tensor,
@@ -34,7 +44,15 @@ pub(super) enum View {
 impl Tensor {
     /// The matrix of `count` rows, `step` apart, from row `first` on.
     pub fn select_rows(&self, first: usize, count: usize, step: usize) -> Self {
-        Self::view(self.dtype, vec![count, self.columns()], View::Rows { of: self.clone(), first, step })
+        self.rearranged(vec![count, self.columns()], View::Rows { of: self.clone(), first, step })
+    }
+
+    /// Every other `run` rows, from row `first` on.
+    pub fn alternate_runs(&self, first: usize, run: usize) -> Self {
+        self.rearranged(
+            vec![self.rows() / 2, self.columns()],
+            View::Alternate { of: self.clone(), first, run },
+        )
     }
 
     /// One of a stack of matrices.
@@ -43,8 +61,8 @@ impl Tensor {
     }
 
     /// Undoes GGUF's reordering of query and key rows, so that backends know one kind of rotation.
-    pub fn deinterleave_heads(self, head_size: usize) -> Self {
-        Self::view(self.dtype, self.shape.clone(), View::Deinterleaved { of: self, head_size })
+    pub fn deinterleave_heads(&self, head_size: usize) -> Self {
+        self.rearranged(self.shape.clone(), View::Deinterleaved { of: self.clone(), head_size })
     }
 
     /// Of an unquantized matrix.
@@ -53,7 +71,7 @@ impl Tensor {
         self.read_rows(0..self.rows(), &mut stored)?;
         let (stored_row_bytes, value_bytes) = (self.row_bytes(), self.dtype.block().1);
         let view = View::Transposed { stored, stored_row_bytes, value_bytes };
-        Ok(Self::view(self.dtype, vec![self.columns(), self.rows()], view))
+        Ok(self.rearranged(vec![self.columns(), self.rows()], view))
     }
 }
 
@@ -75,6 +93,14 @@ impl View {
                     out.truncate(rows.len() * row_bytes);
                 }
             }
+            Self::Alternate { of, first, run } => {
+                for (row, out) in rows.zip(out.chunks_exact_mut(row_bytes)) {
+                    let stored = first + row + row / run * run;
+                    of.read_rows(stored..stored + 1, &mut read)?;
+                    out.copy_from_slice(&read);
+                }
+            }
+            Self::Quantized { of, to } => quantize(&of.select_rows(rows.start, rows.len(), 1), *to, out)?,
             Self::Deinterleaved { of, head_size } => {
                 for (row, out) in rows.zip(out.chunks_exact_mut(row_bytes)) {
                     let (within, half) = (row % head_size, head_size / 2);

@@ -1,21 +1,35 @@
 //! Attention, over the whole sequence or within a window.
 
+use super::norms::{RunNorm, add_projected, normalized};
 use super::{Activations, extended};
-use crate::backend::extended::Focus;
+use crate::backend::extended::{Curve, Focus, Mlp};
 use crate::backend::{Backend, Heads, Norm};
 use crate::{Batch, Pool, Result};
 
 pub struct Attention<B: Backend> {
     pub norm: Norm<B>,
     pub qkv: B::Matrix,
+    /// Of each head on its own, before it is rotated.
+    pub head_norms: Option<RunNorm<B>>,
+    /// Which of the model's ropes it uses.
+    pub rope: usize,
     pub heads: Heads,
     pub focus: Option<Focus<B>>,
+    /// The sigmoid of its product with the input multiplies what was attended to.
+    pub gate: Option<B::Matrix>,
     pub output: B::Matrix,
+    pub output_norm: Option<RunNorm<B>>,
+    /// A network that has the same input as the attention, instead of following it.
+    pub beside: Option<Mlp<B>>,
 }
 
 impl<B: Backend> Attention<B> {
     pub fn pool(&self) -> Pool {
         self.focus.as_ref().map_or(Pool::Pages, Focus::pool)
+    }
+
+    pub fn borrows(&self) -> bool {
+        self.focus.as_ref().is_some_and(|focus| focus.borrows)
     }
 
     pub fn forward(
@@ -25,12 +39,22 @@ impl<B: Backend> Attention<B> {
         batch: &Batch,
         rows: &mut Activations<B>,
     ) -> Result<()> {
-        let Activations { residual, angles, scratch: [qkv, attended, ..], .. } = rows;
+        let Activations { residual, angles, scratch: [qkv, attended, first, second, inner], .. } = rows;
+        let angles = &angles[self.rope];
         backend.project(residual, &self.norm, &self.qkv, qkv)?;
+        let qkv = normalized(backend, &self.head_norms, qkv, first)?;
         match &self.focus {
             Some(focus) => extended(backend).attend_focused(layer, focus, qkv, angles, batch, attended)?,
             None => backend.attend(layer, qkv, angles, batch, attended)?,
         }
-        backend.project_add(attended, &self.output, residual)
+        if let Some(gate) = &self.gate {
+            backend.project(residual, &self.norm, gate, first)?;
+            extended(backend).gate(Curve::Sigmoid, first, 0, attended)?;
+        }
+        if let Some(mlp) = &self.beside {
+            extended(backend).activate(residual, &self.norm, mlp, inner)?;
+            backend.project_add(inner, &mlp.down, residual)?;
+        }
+        add_projected(backend, attended, &self.output, &self.output_norm, [first, second], residual)
     }
 }

@@ -80,8 +80,8 @@ fn an_unsupported_tensor_type_is_named() {
     let mut bytes = fs::read(fixture(GGUF)).unwrap();
     let name = b"token_embd.weight";
     let entry = bytes.windows(name.len()).position(|window| window == name).unwrap();
-    bytes[entry + name.len() + 4 + 2 * 8] = 23;
-    assert_refused(file_of(&bytes).path(), "type IQ4_XS of tensor \"token_embd.weight\"");
+    bytes[entry + name.len() + 4 + 2 * 8] = 21;
+    assert_refused(file_of(&bytes).path(), "type IQ3_S of tensor \"token_embd.weight\"");
 }
 
 #[test]
@@ -118,6 +118,32 @@ fn settings_of_windows_experts_and_mamba_that_we_cannot_follow_are_refused() {
 }
 
 #[test]
+fn variants_of_qwen_phi_and_gemma_that_we_cannot_follow_are_refused() {
+    for (folder, key, value, cause) in [
+        (
+            "qwen3",
+            "model_type",
+            json!("qwen3_next"),
+            "\"qwen3_next\" is not supported (supported: llama, mistral",
+        ),
+        ("qwen3", "is_causal", json!(false), "attention in both directions"),
+        ("qwen3", "partial_rotary_factor", json!(0.4), "RoPE over part of a head"),
+        ("qwen3", "model_type", json!("qwen2"), "has no place in a qwen2 model"),
+        ("qwen3-5", "linear_num_key_heads", json!(3), "2 heads and 3 key heads"),
+        ("qwen3-5", "output_gate_type", json!("sigmoid"), "activation \"sigmoid\""),
+        ("phi", "qk_layernorm", json!(true), "qk_layernorm"),
+        ("phi", "hidden_act", json!("gelu"), "activation \"gelu\""),
+        ("phi3-2", "partial_rotary_factor", json!(1.0), "long_factor must have 8 values"),
+        ("gemma3", "attn_logit_softcapping", json!(50.0), "attn_logit_softcapping"),
+        ("gemma3", "use_bidirectional_attention", json!(true), "attention in both directions"),
+        ("gemma3-2", "model_type", json!("gemma3n"), "model family \"gemma3n\""),
+        ("gemma4", "num_kv_shared_layers", json!(1), "keys and values that no earlier layer has"),
+    ] {
+        assert_refused(with_config(folder, key, value).path(), cause);
+    }
+}
+
+#[test]
 fn mxfp4_codes_without_their_scales_are_refused() {
     let copy = copy_of("gpt-oss-published");
     let path = copy.path().join("model.safetensors");
@@ -130,7 +156,7 @@ fn mxfp4_codes_without_their_scales_are_refused() {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 600,
+        cases: 1200,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -138,7 +164,8 @@ proptest! {
 
     #[test]
     fn a_damaged_header_loads_or_is_refused_but_never_panics(
-        model in prop::sample::select(&[GGUF, "gpt-oss-gguf/mxfp4.gguf", "nemotron-h-moe-gguf/f16.gguf", "jamba-gguf/f16.gguf"][..]),
+        model in prop::sample::select(&[GGUF, "gpt-oss-gguf/mxfp4.gguf", "nemotron-h-moe-gguf/f16.gguf", "jamba-gguf/f16.gguf",
+            "qwen3-5-moe-2-gguf/f16.gguf", "gemma4-2-gguf/f16.gguf", "gemma4-gguf/f16.gguf", "phi3-2-gguf/f16.gguf"][..]),
         damage in prop::collection::vec((0..12_000usize, any::<u8>()), 1..4),
     ) {
         let mut bytes = fs::read(fixture(model)).unwrap();

@@ -5,10 +5,10 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use reprise_engine::{Batch, Device, Engine, Kernels, PAGE_TOKENS, PageId, Pool};
 
-use crate::{FAMILIES, ITEMS, evaluate, first_window_page, load, logits_at};
+use crate::{ITEMS, evaluate, families, first_window_page, load, logits_at};
 
-/// With the folders of [`FAMILIES`], these have weights of every type.
-const OTHER_TYPES: [&str; 8] = [
+/// With the folders of [`families`], these have weights of every type.
+const OTHER_TYPES: [&str; 10] = [
     "llama-gguf/f16.gguf",
     "llama-gguf/f32-00001-of-00002.gguf",
     "llama-quantized/q8_0.gguf",
@@ -16,11 +16,13 @@ const OTHER_TYPES: [&str; 8] = [
     "llama-quantized/q5_0.gguf",
     "llama-quantized/q4_k_m.gguf",
     "llama-quantized/q5_k_m.gguf",
+    "llama-quantized/q2_k.gguf",
+    "llama-quantized/iq4.gguf",
     "gpt-oss-gguf/mxfp4.gguf",
 ];
 
 pub fn models() -> impl Iterator<Item = &'static str> {
-    FAMILIES.into_iter().map(|(folder, _)| folder).chain(OTHER_TYPES)
+    families().map(|forms| forms[0]).chain(OTHER_TYPES)
 }
 
 pub fn bits(logits: &[f32]) -> Vec<u32> {

@@ -5,6 +5,7 @@ mod exactness;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod parity;
+mod quantize;
 mod shapes;
 
 use std::path::{Path, PathBuf};
@@ -14,22 +15,22 @@ use reprise_engine::{Batch, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Poo
 /// In each pool.
 const ITEMS: usize = 256;
 
-/// Each family's folder, which has the reference logprobs, and the other files with the same float weights.
-const FAMILIES: [(&str, &[&str]); 5] = [
-    ("llama", &["llama-gguf/f16.gguf", "llama-gguf/bf16.gguf", "llama-gguf/f32-00002-of-00002.gguf"]),
-    ("gpt-oss", &["gpt-oss-gguf/f16.gguf"]),
-    ("nemotron-h", &["nemotron-h-published", "nemotron-h-gguf/f16.gguf"]),
-    ("nemotron-h-moe", &["nemotron-h-moe-published", "nemotron-h-moe-gguf/f16.gguf"]),
-    ("jamba", &["jamba-published", "jamba-gguf/f16.gguf"]),
-];
+/// Both sizes of every family: the folder with the reference logprobs, then other files with the same weights.
+fn families() -> impl Iterator<Item = Vec<&'static str>> {
+    let table = include_str!("../../../tests/fixtures/families.txt");
+    table.lines().flat_map(|family| family.split('|')).map(|size| size.split_whitespace().collect())
+}
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name)
 }
 
 fn try_load(path: &Path, device: Device, threads: usize) -> Result<Box<dyn Engine>> {
-    let mut engine =
-        reprise_engine::load(&ModelFiles::open(path)?, device, &Threads::Unpinned(threads), &|_| ())?;
+    load_files(&ModelFiles::open(path)?, device, threads)
+}
+
+fn load_files(files: &ModelFiles, device: Device, threads: usize) -> Result<Box<dyn Engine>> {
+    let mut engine = reprise_engine::load(files, device, &Threads::Unpinned(threads), &|_| ())?;
     Pool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, ITEMS))?;
     Ok(engine)
 }

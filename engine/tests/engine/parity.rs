@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use reprise_engine::{Device, PAGE_TOKENS, PageId, Pool};
+use reprise_engine::{Device, ModelFiles, PAGE_TOKENS, PageId, Pool};
 use serde::Deserialize;
 
-use crate::{FAMILIES, evaluate, fixture, load, logits_at};
+use crate::{evaluate, families, fixture, load, load_files, logits_at};
 
 const TOLERANCE: f64 = 0.02;
 
@@ -16,6 +16,8 @@ pub struct Reference {
     pub logprobs: Vec<Vec<f64>>,
     #[serde(default)]
     pub llama_cpp_kl: HashMap<String, f64>,
+    #[serde(default)]
+    short_context_logprobs: Vec<f64>,
 }
 
 impl Reference {
@@ -32,7 +34,7 @@ impl Reference {
     }
 }
 
-fn log_softmax(logits: &[f32]) -> Vec<f64> {
+pub fn log_softmax(logits: &[f32]) -> Vec<f64> {
     let total = logits.iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln();
     logits.iter().map(|&logit| f64::from(logit) - total).collect()
 }
@@ -52,15 +54,33 @@ pub fn mean_divergence(truth: &[Vec<f64>], ours: &[Vec<f64>]) -> f64 {
 
 #[test]
 fn float_weights_match_transformers() {
-    for (folder, others) in FAMILIES {
-        let reference = Reference::read(folder);
-        for model in others.iter().chain([&folder]) {
+    for forms in families() {
+        let reference = Reference::read(forms[0]);
+        for model in forms {
             for device in ["cpu", "reference"] {
                 let worst = worst_difference(&reference.logprobs, &reference.run(model, device));
                 println!("{model} on {device}: {worst:.4}");
                 assert!(worst < TOLERANCE, "{model} on {device} is off by {worst}");
             }
         }
+    }
+}
+
+/// The reference logprobs of this model are those with the long factors, even at its first positions.
+#[test]
+fn the_context_size_picks_the_factors_of_long_rope_and_keeps_their_caches_apart() {
+    let Reference { tokens, short_context_logprobs, .. } = Reference::read("phi3-2");
+    for model in ["phi3-2", "phi3-2-gguf/f16.gguf"] {
+        let ids = [(128, true), (129, false)].map(|(context_size, is_short)| {
+            let mut files = ModelFiles::open(fixture(model)).unwrap();
+            files.set_context_size(Some(context_size));
+            let engine = &mut *load_files(&files, "cpu".parse().unwrap(), 1).unwrap();
+            let ours = log_softmax(&evaluate(engine, &tokens[..128], 0));
+            let worst = worst_difference(std::slice::from_ref(&short_context_logprobs), &[ours]);
+            assert_eq!(worst < TOLERANCE, is_short, "{model} in {context_size} tokens is off by {worst}");
+            engine.numerics_id()
+        });
+        assert_ne!(ids[0], ids[1]);
     }
 }
 
@@ -83,6 +103,11 @@ fn a_wrong_state_or_a_stale_window_page_fails_the_comparison() {
         ("nemotron-h", Pool::States, PageId(0), PageId(1)),
         ("nemotron-h-moe", Pool::States, PageId(0), PageId(1)),
         ("jamba", Pool::States, PageId(0), PageId(1)),
+        ("qwen3-5", Pool::States, PageId(0), PageId(1)),
+        ("qwen3-5-moe", Pool::States, PageId(0), PageId(1)),
+        ("mistral", Pool::WindowPages, PageId(7), PageId(6)),
+        ("gemma3", Pool::WindowPages, PageId(7), PageId(6)),
+        ("gemma4", Pool::WindowPages, PageId(7), PageId(6)),
     ] {
         let Reference { tokens, logprobs, .. } = Reference::read(model);
         for wrong in [false, true] {
@@ -118,7 +143,7 @@ fn mxfp4_matches_transformers_and_stays_as_close_to_it_as_llama_cpp() {
 #[test]
 fn quantized_weights_stay_as_close_to_the_float_model_as_llama_cpp() {
     let reference = Reference::read("llama-quantized");
-    assert_eq!(reference.llama_cpp_kl.len(), 5);
+    assert_eq!(reference.llama_cpp_kl.len(), 7);
     for (name, theirs) in &reference.llama_cpp_kl {
         let model = format!("llama-quantized/{name}.gguf");
         let (cpu, candle) = (reference.run(&model, "cpu"), reference.run(&model, "reference"));

@@ -21,3 +21,17 @@ fn a_state_holds_each_mamba_layer_with_its_convolution() {
     assert_eq!(shape.state_bytes, 2 * (heads + tail) * size_of::<f32>());
     assert_eq!((shape.window, shape.window_page_bytes), (0, 0));
 }
+
+#[test]
+fn layers_that_borrow_keys_and_values_take_no_room_in_a_page() {
+    let shape = load("gemma4-2", Device::Reference, 1).shape();
+    let layer = |head_size: usize| PAGE_TOKENS * 2 * head_size * size_of::<f32>();
+    assert_eq!((shape.page_bytes, shape.window_page_bytes), (layer(16), 2 * layer(8)));
+}
+
+#[test]
+fn a_window_that_is_switched_off_or_spans_the_context_is_no_window() {
+    for model in ["qwen2-2", "mistral-2", "phi3-2", "phi3-2-gguf/f16.gguf"] {
+        assert_eq!(load(model, Device::Reference, 1).shape().window, 0, "{model}");
+    }
+}

@@ -18,18 +18,39 @@ impl Candle {
     ) -> Result<Tensor> {
         let heads = self.heads[&focus.pool()][layer];
         let (query_width, key_width) = (heads.query_width(), heads.key_width());
-        let queries = rotate(&qkv.narrow(1, 0, query_width)?, angles)?;
-        let keys = rotate(&qkv.narrow(1, query_width, key_width)?, angles)?;
-        let values = qkv.narrow(1, query_width + key_width, key_width)?;
-        let fresh = Tensor::cat(&[keys, values], 1)?;
+        let queries = rotate(&qkv.narrow(1, 0, query_width)?, heads.size, angles)?;
+        let fresh = || -> Result<Tensor> {
+            let keys = rotate(&qkv.narrow(1, query_width, key_width)?, heads.size, angles)?;
+            Ok(Tensor::cat(&[keys, qkv.narrow(1, query_width + key_width, key_width)?], 1)?)
+        };
+        let fresh = (!focus.borrows).then(fresh).transpose()?;
 
         let mut attended = Vec::new();
         for chunk in batch.chunks() {
             let own = |rows: &Tensor| rows.narrow(0, chunk.rows.start, chunk.rows.len());
-            let stored = self.append(focus.pool(), layer, batch, chunk, &own(&fresh)?)?;
+            let stored = match &fresh {
+                Some(fresh) => self.append(focus.pool(), layer, batch, chunk, &own(fresh)?)?,
+                None => Tensor::cat(&self.stored(focus.pool(), layer, batch, chunk, chunk.end())?, 0)?,
+            };
             attended.push(attend(&own(&queries)?, &stored, heads, focus)?);
         }
         Ok(Tensor::cat(&attended, 0)?)
+    }
+
+    /// What each of a chunk's pages holds before the position `end`.
+    fn stored(
+        &self,
+        pool: Pool,
+        layer: usize,
+        batch: &Batch,
+        chunk: &Chunk,
+        end: usize,
+    ) -> Result<Vec<Tensor>> {
+        let (first, pages) = batch.pages_in(pool, chunk);
+        let parts = pages.iter().zip((first * PAGE_TOKENS..end).step_by(PAGE_TOKENS)).map(|(page, start)| {
+            Ok(self.items[&(pool, *page)][&layer].narrow(0, 0, PAGE_TOKENS.min(end - start))?)
+        });
+        parts.collect()
     }
 
     /// Writes `fresh` to a chunk's pages, and returns all the keys and values that those hold.
@@ -42,10 +63,8 @@ impl Candle {
         fresh: &Tensor,
     ) -> Result<Tensor> {
         let (first, pages) = batch.pages_in(pool, chunk);
-        let (mut parts, before) = (Vec::new(), chunk.position - first * PAGE_TOKENS);
-        for (page, start) in pages.iter().zip((0..before).step_by(PAGE_TOKENS)) {
-            parts.push(self.items[&(pool, *page)][&layer].narrow(0, 0, PAGE_TOKENS.min(before - start))?);
-        }
+        let before = chunk.position - first * PAGE_TOKENS;
+        let mut parts = self.stored(pool, layer, batch, chunk, chunk.position)?;
         parts.push(fresh.clone());
         let whole = Tensor::cat(&parts, 0)?;
         for (index, page) in pages.iter().enumerate().skip(before / PAGE_TOKENS) {
@@ -57,14 +76,19 @@ impl Candle {
     }
 }
 
-fn rotate(x: &Tensor, angles: &Tensor) -> Result<Tensor> {
-    let (rows, head_size) = angles.dims2()?;
-    let halves = x.reshape((rows, (), head_size))?.chunk(2, D::Minus1)?;
+fn rotate(x: &Tensor, head_size: usize, angles: &Tensor) -> Result<Tensor> {
+    let (rows, rotated) = angles.dims2()?;
+    let x = x.reshape((rows, (), head_size))?;
+    let halves = x.narrow(D::Minus1, 0, rotated)?.chunk(2, D::Minus1)?;
     let angles = angles.unsqueeze(1)?.chunk(2, D::Minus1)?;
     let (cos, sin) = (&angles[0], &angles[1]);
     let first = (halves[0].broadcast_mul(cos)? - halves[1].broadcast_mul(sin)?)?;
     let second = (halves[1].broadcast_mul(cos)? + halves[0].broadcast_mul(sin)?)?;
-    Ok(Tensor::cat(&[first, second], D::Minus1)?.flatten_from(1)?)
+    let mut parts = vec![first, second];
+    if rotated < head_size {
+        parts.push(x.narrow(D::Minus1, rotated, head_size - rotated)?);
+    }
+    Ok(Tensor::cat(&parts, D::Minus1)?.flatten_from(1)?)
 }
 
 /// Causal attention of `queries`, which are the last tokens of the sequence in `stored`.

@@ -4,8 +4,8 @@ use candle_core::{D, DType as Float, Tensor};
 
 use super::{Candle, DEVICE, Matrix, Rows, normalize, softmax};
 use crate::backend::extended::{
-    Activation, Convolution, Extended, Focus, Granularity, Mlp, Recurrence, Routing, Scan, ScanInputs,
-    Weighing,
+    Activation, Convolution, Curve, DeltaRule, Extended, Focus, Granularity, Mlp, Recurrence, Routing, Scan,
+    ScanInputs, Weighing,
 };
 use crate::backend::{Heads, Norm};
 use crate::{Batch, PageId, Pool, Result};
@@ -45,9 +45,13 @@ impl Extended<Self> for Candle {
     fn normalize(&mut self, x: &Rows, norm: &Norm<Self>, widths: &[usize], out: &mut Rows) -> Result<()> {
         let (mut runs, mut start) = (Vec::new(), 0);
         for &width in widths {
-            let norm = Norm { weight: norm.weight.narrow(0, start, width)?, epsilon: norm.epsilon };
+            let norm =
+                Norm { weight: norm.weight.narrow(0, start, width)?, bias: None, epsilon: norm.epsilon };
             runs.push(normalize(&x.0.narrow(1, start, width)?, &norm)?);
             start += width;
+        }
+        if start < x.0.dim(1)? {
+            runs.push(x.0.narrow(1, start, x.0.dim(1)? - start)?);
         }
         out.0 = Tensor::cat(&runs, 1)?;
         Ok(())
@@ -60,6 +64,17 @@ impl Extended<Self> for Candle {
 
     fn add(&mut self, x: &Rows, residual: &mut Rows) -> Result<()> {
         residual.0 = (&residual.0 + &x.0)?;
+        Ok(())
+    }
+
+    fn bend(&mut self, curve: Curve, x: &mut Rows) -> Result<()> {
+        x.0 = bend(curve, &x.0)?;
+        Ok(())
+    }
+
+    fn gate(&mut self, curve: Curve, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
+        let gates = gates.0.narrow(1, first, x.0.dim(1)?.min(gates.0.dim(1)?))?;
+        x.0 = x.0.broadcast_mul(&bend(curve, &gates)?)?;
         Ok(())
     }
 
@@ -87,12 +102,13 @@ impl Extended<Self> for Candle {
         if routing.normalized {
             weights = weights.broadcast_div(&weights.sum_keepdim(1)?)?;
         }
+        let weights = weights.broadcast_mul(&routing.scales)?;
         let mut sum = x.0.zeros_like()?;
         for (index, expert) in experts.iter().enumerate() {
             let result = expert.down.apply(&activate(&x.0, expert)?)?;
             sum = (sum + result.broadcast_mul(&weights.narrow(1, index, 1)?)?)?;
         }
-        out.0 = (sum * f64::from(routing.scale))?;
+        out.0 = sum;
         Ok(())
     }
 
@@ -147,8 +163,7 @@ impl Extended<Self> for Candle {
 
         let x = inputs.x.0.narrow(1, 0, channels)?;
         let steps = last(inputs.steps, step_count)?.broadcast_add(&scan.step_bias)?;
-        let steps =
-            (steps.relu()? + (steps.abs()?.neg()?.exp()? + 1.0)?.log()?)?.index_select(&step_of, 1)?;
+        let steps = softplus(&steps)?.index_select(&step_of, 1)?;
         let selectors = last(inputs.selectors, 2 * sizes.selector_width())?;
         let selectors = selectors.reshape(((), 2, sizes.groups, sizes.state_size))?.contiguous()?;
         let rates = match scan.granularity {
@@ -167,36 +182,36 @@ impl Extended<Self> for Candle {
         out.0 = ((results + skipped)? * inputs.gate.0.narrow(1, 0, channels)?.silu()?)?;
         Ok(())
     }
-}
 
-impl Candle {
-    /// Stacks what `advance` returns for each row, as it changes one part of the row's state.
-    fn recur(
+    fn delta_scan(
         &mut self,
-        part: usize,
-        empty: &Tensor,
+        layer: usize,
+        rule: &DeltaRule<Self>,
+        qkv: &Rows,
+        controls: &Rows,
         batch: &Batch,
-        advance: impl Fn(&mut Tensor, usize) -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        let mut results = Vec::new();
-        for chunk in batch.chunks() {
-            let own = chunk.state.expect("the engine checked the batch");
-            let mut state =
-                if chunk.position == 0 { empty } else { &self.items[&(Pool::States, own)][&part] }.clone();
-            for (row, length) in chunk.rows.clone().zip(chunk.position + 1..) {
-                results.push(advance(&mut state, row)?);
-                for (_, id) in
-                    batch.saves(chunk).iter().chain(&[(length, own)]).filter(|(at, _)| *at == length)
-                {
-                    self.items.entry((Pool::States, *id)).or_default().insert(part, state.clone());
-                }
-            }
-        }
-        Ok(Tensor::stack(&results, 0)?)
+        out: &mut Rows,
+    ) -> Result<()> {
+        out.0 = self.delta_rule(layer, rule, &qkv.0, &controls.0, batch)?;
+        Ok(())
     }
 }
 
-fn sigmoid(x: &Tensor) -> Result<Tensor> {
+fn bend(curve: Curve, x: &Tensor) -> Result<Tensor> {
+    Ok(match curve {
+        Curve::Scaled(factor) => (x * f64::from(factor))?,
+        Curve::Capped(cap) => ((x / f64::from(cap))?.tanh()? * f64::from(cap))?,
+        Curve::Sigmoid => sigmoid(x)?,
+        Curve::Silu => x.silu()?,
+        Curve::Gelu => x.gelu()?,
+    })
+}
+
+pub fn softplus(x: &Tensor) -> Result<Tensor> {
+    Ok((x.relu()? + (x.abs()?.neg()?.exp()? + 1.0)?.log()?)?)
+}
+
+pub fn sigmoid(x: &Tensor) -> Result<Tensor> {
     Ok((x.neg()?.exp()? + 1.0)?.recip()?)
 }
 
@@ -204,6 +219,8 @@ fn activate(x: &Tensor, mlp: &Mlp<Candle>) -> Result<Tensor> {
     let up = mlp.up.apply(x)?;
     Ok(match &mlp.activation {
         Activation::SquaredRelu => up.relu()?.sqr()?,
+        Activation::Gelu => up.gelu()?,
+        Activation::GeluGated { gate } => (gate.apply(x)?.gelu()? * up)?,
         Activation::Gated { gate } => (gate.apply(x)?.silu()? * up)?,
         Activation::Clamped { gate, steepness, limit } => {
             let gate = gate.apply(x)?.minimum(*limit)?;

@@ -3,16 +3,16 @@
 
 mod attention;
 mod extended;
+mod recurrent;
+mod weights;
 
 use std::collections::HashMap;
 
-use candle_core::quantized::GgmlDType;
-use candle_core::quantized::ggml_file::qtensor_from_ggml;
 use candle_core::{D, Device, Tensor};
 
 use super::extended::{Extended, Focus, Recurrence};
 use super::{Backend, Heads, Norm};
-use crate::files::{self, DType};
+use crate::files;
 use crate::{Batch, PAGE_TOKENS, PageId, Pool, Result};
 
 const DEVICE: &Device = &Device::Cpu;
@@ -60,7 +60,7 @@ impl Backend for Candle {
     }
 
     fn matrix(&mut self, parts: &[files::Tensor]) -> Result<Matrix> {
-        let weights = Tensor::cat(&parts.iter().map(dequantize).collect::<Result<Vec<_>>>()?, 0)?;
+        let weights = Tensor::cat(&parts.iter().map(weights::dequantize).collect::<Result<Vec<_>>>()?, 0)?;
         Ok(Matrix { weights, bias: Tensor::new(0f32, DEVICE)? })
     }
 
@@ -139,43 +139,11 @@ impl Backend for Candle {
     }
 }
 
-fn dequantize(tensor: &files::Tensor) -> Result<Tensor> {
-    let mut bytes = Vec::new();
-    tensor.read_rows(0..tensor.rows(), &mut bytes)?;
-    let dtype = match tensor.dtype {
-        DType::F32 => GgmlDType::F32,
-        DType::F16 => GgmlDType::F16,
-        DType::BF16 => GgmlDType::BF16,
-        DType::Q8_0 => GgmlDType::Q8_0,
-        DType::Q4_0 => GgmlDType::Q4_0,
-        DType::Q5_0 => GgmlDType::Q5_0,
-        DType::Q4_K => GgmlDType::Q4K,
-        DType::Q5_K => GgmlDType::Q5K,
-        DType::Q6_K => GgmlDType::Q6K,
-        DType::MXFP4 => {
-            let values = bytes.as_chunks().0.iter().flat_map(mxfp4_values);
-            return Ok(Tensor::from_iter(values, DEVICE)?.reshape(&tensor.shape[..])?);
-        }
-    };
-    Ok(qtensor_from_ggml(dtype, &bytes, tensor.shape.clone(), DEVICE)?.dequantize(DEVICE)?)
-}
-
-/// A shared power of two times floats of a sign, two bits of exponent and one of mantissa.
-fn mxfp4_values([exponent, codes @ ..]: &[u8; 17]) -> impl Iterator<Item = f32> {
-    let codes = codes.iter().map(|pair| pair & 0xF).chain(codes.iter().map(|pair| pair >> 4));
-    codes.map(|code| {
-        let fraction = f32::from(code & 1) / 2.0;
-        let size = match i32::from(code >> 1 & 3) {
-            0 => fraction,
-            own => (1.0 + fraction) * 2f32.powi(own - 1),
-        };
-        (if code < 8 { size } else { -size }) * 2f32.powi(i32::from(*exponent) - 127)
-    })
-}
-
 fn normalize(x: &Tensor, norm: &Norm<Candle>) -> Result<Tensor> {
+    let x = if norm.bias.is_some() { x.broadcast_sub(&x.mean_keepdim(1)?)? } else { x.clone() };
     let root_mean_square = (x.sqr()?.mean_keepdim(1)? + f64::from(norm.epsilon))?.sqrt()?;
-    Ok(x.broadcast_div(&root_mean_square)?.broadcast_mul(&norm.weight)?)
+    let scaled = x.broadcast_div(&root_mean_square)?.broadcast_mul(&norm.weight)?;
+    Ok(norm.bias.iter().try_fold(scaled, |scaled, bias| scaled.broadcast_add(bias))?)
 }
 
 fn softmax(x: &Tensor) -> Result<Tensor> {

@@ -66,6 +66,8 @@ pub struct Layer<'a> {
     pub window: usize,
     pub sinks: Option<&'a [f32]>,
     pub sharpness: f32,
+    /// Whether `qkv` has keys and values.
+    pub stores: bool,
     pub qkv: &'a Rows,
     pub angles: &'a Rows,
     pub batch: &'a Batch,
@@ -148,12 +150,21 @@ impl Attention {
                 || {
                     for row in first..qkv.count.min(first + STORE_TASK_ROWS) {
                         let (row_queries, rest) = qkv.row(row).split_at(heads.query_width());
-                        let (keys, values) = rest[head * heads.size..].split_at(heads.key_width());
                         // SAFETY: each task has its own head and rows.
                         let rotated =
                             unsafe { queries.part((head * qkv.count + row) * group_width, group_width) };
-                        rotate(&row_queries[head * group_width..], angles.row(row), scale, rotated);
-                        rotate(keys, angles.row(row), 1.0, key);
+                        rotate(
+                            &row_queries[head * group_width..],
+                            heads.size,
+                            angles.row(row),
+                            scale,
+                            rotated,
+                        );
+                        if !layer.stores {
+                            continue;
+                        }
+                        let (keys, values) = rest[head * heads.size..].split_at(heads.key_width());
+                        rotate(keys, heads.size, angles.row(row), 1.0, key);
                         let (page, token) = self.places[row];
                         // SAFETY: as above, and no two rows of a batch have the same place.
                         unsafe { writer.store(simd, slots(head), page, token, key, &values[..heads.size]) };
@@ -197,14 +208,17 @@ impl Attention {
 
 /// Fills `out` with whole heads of `x`, each rotated by `angles` and scaled.
 #[inline(always)]
-fn rotate(x: &[f32], angles: &[f32], scale: f32, out: &mut [f32]) {
+fn rotate(x: &[f32], size: usize, angles: &[f32], scale: f32, out: &mut [f32]) {
     let half = angles.len() / 2;
     let (cos, sin) = (&angles[..half], &angles[half..][..half]);
-    for (x, out) in x.chunks_exact(2 * half).zip(out.chunks_exact_mut(2 * half)) {
+    for (x, out) in x.chunks_exact(size).zip(out.chunks_exact_mut(size)) {
         let ((low, high), (out_low, out_high)) = (x.split_at(half), out.split_at_mut(half));
         for index in 0..half {
             out_low[index] = (low[index] * cos[index] - high[index] * sin[index]) * scale;
             out_high[index] = (high[index] * cos[index] + low[index] * sin[index]) * scale;
+        }
+        for (out, unturned) in out_high[half..].iter_mut().zip(&high[half..]) {
+            *out = unturned * scale;
         }
     }
 }

@@ -93,7 +93,7 @@ fn route<S: Simd>(routing: &Routing<Cpu<S>>, row: usize, scores: &[f32], out: &m
     if routing.normalized {
         normalize(picked);
     }
-    picked.iter_mut().for_each(|pick| pick.weight *= routing.scale);
+    picked.iter_mut().for_each(|pick| pick.weight *= routing.scales[pick.expert as usize]);
 }
 
 fn normalize(picks: &mut [Pick]) {

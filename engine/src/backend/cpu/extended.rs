@@ -6,9 +6,9 @@ use super::memory::Divided;
 use super::pages::Pages;
 use super::simd::Simd;
 use super::states::States;
-use super::{Cpu, Rows, attention, convolution, experts, inputs, scan};
+use super::{Cpu, Rows, attention, convolution, curves, delta, experts, inputs, scan};
 use crate::backend::extended::{
-    Activation, Convolution, Extended, Focus, Mlp, Recurrence, Routing, Scan, ScanInputs,
+    Activation, Convolution, Curve, DeltaRule, Extended, Focus, Mlp, Recurrence, Routing, Scan, ScanInputs,
 };
 use crate::backend::{Heads, Norm};
 use crate::{Batch, PageId, Pool, Result};
@@ -21,6 +21,8 @@ impl<S: Simd> Cpu<S> {
         let up = &mlp.up;
         let (first, finish) = match mlp.activation {
             Activation::SquaredRelu => (up, Finish::SquaredRelu),
+            Activation::Gelu => (up, Finish::Gelu),
+            Activation::GeluGated { ref gate } => (gate, Finish::GeluGate(up)),
             Activation::Gated { ref gate } => (gate, Finish::Gate(up)),
             Activation::Clamped { ref gate, steepness, limit } => {
                 (gate, Finish::ClampedGate { up, steepness, limit })
@@ -88,6 +90,8 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
                 );
                 start += width;
             }
+            // SAFETY: as above.
+            unsafe { out.part(row * x.width + start, x.width - start) }.copy_from_slice(&x.row(row)[start..]);
         });
         Ok(())
     }
@@ -104,6 +108,16 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
             let sums = unsafe { residual.part(row * x.width, x.width) };
             sums.iter_mut().zip(x.row(row)).for_each(|(sum, value)| *sum += value);
         });
+        Ok(())
+    }
+
+    fn bend(&mut self, curve: Curve, x: &mut Rows) -> Result<()> {
+        curves::bend(self.simd, &mut self.pool, curve, x);
+        Ok(())
+    }
+
+    fn gate(&mut self, curve: Curve, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
+        curves::gate(self.simd, &mut self.pool, curve, gates, first, x);
         Ok(())
     }
 
@@ -141,6 +155,7 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
             window,
             sinks,
             sharpness: focus.sharpness,
+            stores: !focus.borrows,
             qkv,
             angles,
             batch,
@@ -171,6 +186,20 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
         out: &mut Rows,
     ) -> Result<()> {
         scan::run(self, layer, scan, inputs, batch, out);
+        Ok(())
+    }
+
+    fn delta_scan(
+        &mut self,
+        layer: usize,
+        rule: &DeltaRule<Self>,
+        qkv: &Rows,
+        controls: &Rows,
+        batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        let (simd, states) = (self.simd, self.states.layer(layer));
+        delta::Scan { simd, rule, qkv, controls, batch, states }.run(&mut self.pool, out);
         Ok(())
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! Each row is treated alone, so nothing here depends on the rest of the batch.
 
-use super::Rows;
 use super::formats::BLOCK;
 use super::memory::{Divided, grow};
 use super::pool::Pool;
 use super::simd::{LANES, Simd};
 use super::tile::Strided;
+use super::{Cpu, Rows};
+use crate::backend::Norm;
 
 /// Thirty-two inputs as 8-bit integers, with the sums that the weights' zeros and minimums call for.
 #[derive(Clone, Copy, Default)]
@@ -18,6 +19,14 @@ pub struct InputBlock {
     pub scale: f32,
     pub negated_sum: i32,
     pub negated_half_sums: [i32; 2],
+}
+
+impl InputBlock {
+    /// The negated sum of the `index`th group of `size` inputs.
+    #[inline(always)]
+    pub fn negated(&self, size: usize, index: usize) -> i32 {
+        if size == BLOCK { self.negated_sum } else { self.negated_half_sums[index] }
+    }
 }
 
 /// The forms that the matrices of one product need.
@@ -41,7 +50,7 @@ impl Inputs {
         simd: S,
         pool: &mut Pool,
         x: &Rows,
-        norm: Option<(&[f32], f32)>,
+        norm: Option<&Norm<Cpu<S>>>,
         forms: Forms,
     ) {
         self.width = x.width;
@@ -65,8 +74,11 @@ impl Inputs {
                         let mut values = x.row(first + row);
                         // A row that is only passing through reuses the first row's place, which is in cache.
                         let copy = &mut floats[if forms.floats { row * stride } else { 0 }..][..x.width];
-                        if let Some((weight, epsilon)) = norm {
-                            normalize(simd, values, weight, epsilon, copy);
+                        if let Some(Norm { weight, bias, epsilon }) = norm {
+                            match bias {
+                                None => normalize(simd, values, weight, *epsilon, copy),
+                                Some(bias) => layer_norm(simd, values, weight, bias, *epsilon, copy),
+                            }
                             values = copy;
                         } else if forms.floats {
                             copy.copy_from_slice(values);
@@ -99,16 +111,37 @@ impl Inputs {
 }
 
 #[inline(always)]
-pub fn normalize<S: Simd>(simd: S, x: &[f32], weight: &[f32], epsilon: f32, out: &mut [f32]) {
+fn inverse_root_mean_square<S: Simd>(simd: S, x: &[f32], epsilon: f32) -> f32 {
     let (vectors, tail) = x.as_chunks();
     let mut squares = simd.splat(0.0);
     for vector in vectors {
         squares = simd.mul_add(simd.load(vector), simd.load(vector), squares);
     }
     let squares = tail.iter().fold(simd.sum_lanes(squares), |sum, value| sum + value * value);
-    let factor = 1.0 / (squares / x.len() as f32 + epsilon).sqrt();
+    1.0 / (squares / x.len() as f32 + epsilon).sqrt()
+}
+
+#[inline(always)]
+pub fn normalize<S: Simd>(simd: S, x: &[f32], weight: &[f32], epsilon: f32, out: &mut [f32]) {
+    let factor = inverse_root_mean_square(simd, x, epsilon);
     for ((out, x), weight) in out.iter_mut().zip(x).zip(weight) {
         *out = x * factor * weight;
+    }
+}
+
+#[inline(always)]
+fn layer_norm<S: Simd>(simd: S, x: &[f32], weight: &[f32], bias: &[f32], epsilon: f32, out: &mut [f32]) {
+    let mut sums = simd.splat(0.0);
+    for values in x.chunks(LANES) {
+        sums = simd.add(sums, simd.load_padded(values));
+    }
+    let mean = simd.sum_lanes(sums) / x.len() as f32;
+    for (out, x) in out.iter_mut().zip(x) {
+        *out = x - mean;
+    }
+    let factor = inverse_root_mean_square(simd, out, epsilon);
+    for ((out, weight), bias) in out.iter_mut().zip(weight).zip(bias) {
+        *out = *out * factor * weight + bias;
     }
 }
 

@@ -19,8 +19,10 @@ pub enum Finish<'a> {
     Set,
     Add,
     SquaredRelu,
+    Gelu,
     /// Set to its SiLU times the product with this second matrix.
     Gate(&'a Matrix),
+    GeluGate(&'a Matrix),
     /// The same for [`Activation::Clamped`](crate::backend::extended::Activation::Clamped).
     ClampedGate {
         up: &'a Matrix,
@@ -32,8 +34,8 @@ pub enum Finish<'a> {
 impl<'a> Finish<'a> {
     pub fn second_matrix(self) -> Option<&'a Matrix> {
         match self {
-            Self::Gate(up) | Self::ClampedGate { up, .. } => Some(up),
-            Self::Set | Self::Add | Self::SquaredRelu => None,
+            Self::Gate(up) | Self::GeluGate(up) | Self::ClampedGate { up, .. } => Some(up),
+            Self::Set | Self::Add | Self::SquaredRelu | Self::Gelu => None,
         }
     }
 
@@ -43,6 +45,8 @@ impl<'a> Finish<'a> {
         match self {
             Self::Set | Self::Add => first,
             Self::SquaredRelu => simd.mul(simd.max(first, simd.splat(0.0)), first),
+            Self::Gelu => simd.gelu(first),
+            Self::GeluGate(_) => simd.mul(simd.gelu(first), second),
             Self::Gate(_) => simd.mul(simd.silu(first), second),
             Self::ClampedGate { steepness, limit, .. } => {
                 let up = simd.max(simd.min(second, simd.splat(limit)), simd.splat(-limit));

@@ -6,6 +6,8 @@
 
 mod attention;
 mod convolution;
+mod curves;
+mod delta;
 mod experts;
 mod extended;
 mod formats;
@@ -22,6 +24,7 @@ mod span;
 mod states;
 mod storage;
 mod tile;
+mod unpack;
 
 use attention::Attention;
 use experts::Experts;
@@ -41,7 +44,7 @@ use crate::files::Tensor;
 use crate::{Batch, Engine, Error, Kernels, ModelFiles, PageId, Result, Storage, Threads};
 
 /// Raise this with any change to the order or the precision of arithmetic.
-const KERNEL_VERSION: u32 = 2;
+const KERNEL_VERSION: u32 = 3;
 
 /// Evaluates `$then` with `$simd` bound, if the processor can run `$kernels`.
 macro_rules! with_simd {
@@ -136,7 +139,6 @@ impl<S: Simd> Cpu<S> {
         out: &mut Rows,
     ) {
         let forms = Matrix::input_forms(&[weights, finish.second_matrix().unwrap_or(weights)]);
-        let norm = norm.map(|norm| (&norm.weight[..], norm.epsilon));
         self.inputs.prepare(self.simd, &mut self.pool, x, norm, forms);
         out.reshape(x.count, weights.outputs);
         Product { arena: &self.weights, inputs: &self.inputs, weights, finish }.run(

@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::formats::{BLOCK, FLOAT_CODES, Format, Layout, Unpacked};
+use super::formats::{BLOCK, Codes, FLOAT_CODES, Format, LEVEL_CODES, Layout, Unpacked};
 use super::inputs::InputBlock;
 use super::simd::{LANES, Simd};
 use super::tile::{STRIP_PANELS, Tile, with_rows};
@@ -26,7 +26,7 @@ pub fn pack_row<F: Format>(row: &[u8], lane: usize, panel: &mut [u8]) {
             if layout.is_nested() {
                 out[layout.multipliers_at() + group * LANES + lane] = unpacked.multipliers[group];
             }
-            if layout.has_minimums {
+            if layout.is_nested() && layout.has_minimums {
                 out[layout.minimums_at() + group * LANES + lane] = unpacked.minimums[group];
             }
         }
@@ -40,24 +40,37 @@ pub fn pack_row<F: Format>(row: &[u8], lane: usize, panel: &mut [u8]) {
     }
 }
 
-/// Which word after the nibbles holds the high bits of `step`, and at which bit of each byte.
+/// Codes narrower than a byte are stored as a low part and a high part.
 #[inline(always)]
-fn high_bits_at(bits: u32, step: usize) -> (usize, u32) {
-    let first_bit = step * (bits as usize - 4);
-    (STEPS / 2 + first_bit / 8, first_bit as u32 % 8)
+fn low_bits(bits: u32) -> u32 {
+    if bits < 4 { 2 } else { 4 }
+}
+
+/// The word, and the bit of each of its bytes, at which `step` has its part of `width` bits.
+#[inline(always)]
+fn part_at(first_word: u32, width: u32, step: usize) -> (usize, u32) {
+    let first_bit = step as u32 * width;
+    ((first_word + first_bit / 8) as usize, first_bit % 8)
+}
+
+/// The low `bits` bits of each byte.
+#[inline(always)]
+fn mask(bits: u32) -> u32 {
+    ((1 << bits) - 1) * 0x0101_0101
 }
 
 #[inline(always)]
 fn pack_codes(bits: u32, codes: &[u8]) -> [u32; STEPS] {
-    let mut words = [0; STEPS];
+    let (mut words, low) = ([0; STEPS], low_bits(bits));
     for (step, codes) in codes.as_chunks().0.iter().enumerate() {
         let codes = u32::from_le_bytes(*codes);
         if bits == 8 {
             words[step] = codes;
         } else {
-            let (word, shift) = high_bits_at(bits, step);
-            words[step / 2] |= (codes & 0x0F0F_0F0F) << (4 * (step % 2));
-            words[word] |= (codes >> 4 & 0x0F0F_0F0F) << shift;
+            let (word, shift) = part_at(0, low, step);
+            words[word] |= (codes & mask(low)) << shift;
+            let (word, shift) = part_at(low, bits - low, step);
+            words[word] |= (codes >> low & mask(bits - low)) << shift;
         }
     }
     words
@@ -90,7 +103,7 @@ impl<S: Simd> Packed<'_, S> {
     #[inline(always)]
     fn scale(&self, group: usize) -> S::F32 {
         let simd = self.simd;
-        if self.layout.has_float_codes {
+        if let Codes::Floats = self.layout.codes {
             let exponents = simd.and(simd.load_i8(self.field(0)), simd.splat_int(0xFF));
             return simd.bits_as_float(simd.shift_left(exponents, 23));
         }
@@ -99,7 +112,7 @@ impl<S: Simd> Packed<'_, S> {
 
     #[inline(always)]
     fn minimum(&self, group: usize) -> S::F32 {
-        self.scaled(2 * LANES, Some(self.layout.minimums_at() + group * LANES))
+        self.scaled(2 * LANES, self.layout.is_nested().then_some(self.layout.minimums_at() + group * LANES))
     }
 
     #[inline(always)]
@@ -114,17 +127,23 @@ impl<S: Simd> Packed<'_, S> {
         if bits == 8 {
             return self.word(block, step);
         }
-        let low = simd.shift_right(self.word(block, step / 2), 4 * (step as u32 % 2));
-        let low = simd.and(low, simd.splat_int(0x0F0F_0F0F));
-        if bits == 4 {
-            return if self.layout.has_float_codes { simd.look_up(FLOAT_CODES, low) } else { low };
+        let split = low_bits(bits);
+        let (word, shift) = part_at(0, split, step);
+        let low =
+            simd.and(simd.shift_right(self.word(block, word), shift), simd.splat_int(mask(split) as i32));
+        if bits == split {
+            return match self.layout.codes {
+                Codes::Integers => low,
+                Codes::Floats => simd.look_up(FLOAT_CODES, low),
+                Codes::Levels => simd.look_up(LEVEL_CODES, low),
+            };
         }
-        let (word, shift) = high_bits_at(bits, step);
-        let high = match shift {
-            0..4 => simd.shift_left(self.word(block, word), 4 - shift),
-            _ => simd.shift_right(self.word(block, word), shift - 4),
+        let (word, shift) = part_at(split, bits - split, step);
+        let high = match shift < split {
+            true => simd.shift_left(self.word(block, word), split - shift),
+            false => simd.shift_right(self.word(block, word), shift - split),
         };
-        simd.xor(low, simd.and(high, simd.splat_int(((1 << bits) - 16) * 0x0101_0101)))
+        simd.xor(low, simd.and(high, simd.splat_int((mask(bits) ^ mask(split)) as i32)))
     }
 }
 
@@ -224,9 +243,8 @@ fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
     let mut dots = [[simd.splat_int(0); STRIP_PANELS]; ROWS];
     if !has_minimums && !signed {
         for row in 0..ROWS {
-            let input = &inputs[row];
-            let sum = if group_size == BLOCK { input.negated_sum } else { input.negated_half_sums[GROUP] };
-            dots[row] = [simd.shift_left(simd.splat_int(sum), bits - 1); STRIP_PANELS];
+            dots[row] = [simd.shift_left(simd.splat_int(inputs[row].negated(group_size, GROUP)), bits - 1);
+                STRIP_PANELS];
         }
     }
     let mut runs = dots;
@@ -258,7 +276,7 @@ fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
         for row in 0..ROWS {
             let mut product = simd.mul(simd.to_float(dots[row][panel]), scale);
             if has_minimums {
-                let negated_sum = simd.to_float(simd.splat_int(inputs[row].negated_sum));
+                let negated_sum = simd.to_float(simd.splat_int(inputs[row].negated(group_size, GROUP)));
                 product = simd.mul_add(minimum, negated_sum, product);
             }
             sums[row][panel] = simd.mul_add(product, simd.splat(inputs[row].scale), sums[row][panel]);

@@ -1,24 +1,73 @@
 //! Gated networks and experts.
 
+use crate::Result;
 use crate::backend::Backend;
-use crate::backend::extended::{Activation, Mlp, Routing};
+use crate::backend::extended::{Activation, Mlp, Routing, Weighing};
 use crate::families::config::Scope;
 use crate::families::loader::{Linear, Loader};
 use crate::layers::Experts;
-use crate::{FileFormat, Result};
 
+/// Makes an activation of a gate.
+pub type Gating<B> = fn(<B as Backend>::Matrix) -> Activation<<B as Backend>::Matrix>;
+
+/// With SiLU, and the usual names.
+pub fn silu_mlp<B: Backend>(loader: &mut Loader<'_, B>, scope: &Scope, width: usize) -> Result<Mlp<B>> {
+    gated_mlp(loader, scope, "", width, |gate| Activation::Gated { gate })
+}
+
+/// Its tensors state its inner width, which in some models differs from layer to layer.
 pub fn gated_mlp<B: Backend>(
     loader: &mut Loader<'_, B>,
     scope: &Scope,
+    gguf_suffix: &str,
     width: usize,
-    inner: usize,
+    gating: Gating<B>,
 ) -> Result<Mlp<B>> {
+    let name = |part| scope.name(&format!("{part}_proj"), &format!("ffn_{part}{gguf_suffix}"));
+    let inner = loader.rows(&format!("{}.weight", name("up")))?;
     Ok(Mlp {
-        activation: Activation::Gated {
-            gate: loader.matrix(&scope.name("gate_proj", "ffn_gate"), inner, width)?,
-        },
-        up: loader.matrix(&scope.name("up_proj", "ffn_up"), inner, width)?,
-        down: loader.matrix(&scope.name("down_proj", "ffn_down"), width, inner)?,
+        activation: gating(loader.matrix(&name("gate"), inner, width)?),
+        up: loader.matrix(&name("up"), inner, width)?,
+        down: loader.matrix(&name("down"), width, inner)?,
+    })
+}
+
+/// For the experts of the router called `router`. `used` is the setting for how many a token picks.
+pub fn softmax_routing<B: Backend>(
+    loader: &mut Loader<'_, B>,
+    router: &str,
+    used: &str,
+    normalized: bool,
+) -> Result<Routing<B>> {
+    let count = loader.rows(&format!("{router}.weight"))?;
+    Ok(Routing {
+        used: loader.size(used, "expert_used_count")?,
+        weighing: Weighing::Softmax,
+        preferences: loader.vector(vec![0.0; count])?,
+        normalized,
+        scales: loader.vector(vec![1.0; count])?,
+    })
+}
+
+pub fn gated_experts<B: Backend>(
+    loader: &mut Loader<'_, B>,
+    scope: &Scope,
+    router: &str,
+    [width, inner]: [usize; 2],
+    routing: Routing<B>,
+    gating: Gating<B>,
+) -> Result<Experts<B>> {
+    let count = loader.rows(&format!("{router}.weight"))?;
+    experts(loader, router, [count, width], routing, |loader, index| {
+        let mut matrix = |part, outputs, inputs| {
+            let linear = expert_part(loader, scope, part, index, [count, outputs, inputs])?;
+            loader.stack(&[linear])
+        };
+        Ok(Mlp {
+            activation: gating(matrix("gate", inner, width)?),
+            up: matrix("up", inner, width)?,
+            down: matrix("down", width, inner)?,
+        })
     })
 }
 
@@ -40,11 +89,11 @@ pub fn experts<B: Backend>(
     let before = loader.active_weights;
     let experts = (0..count).map(|index| expert(loader, index)).collect::<Result<_>>()?;
     loader.active_weights = before + (loader.active_weights - before) / count * routing.used;
-    Ok(Experts { width, router, routing, latent: None, experts })
+    Ok(Experts { width, norms: None, router, routing, latent: None, experts })
 }
 
 /// The `gate`, `up` or `down` of one expert. Published checkpoints have a tensor for each expert;
-/// GGUF and transformers 5 stack them, and the latter puts each gate on top of its up.
+/// GGUF and transformers 5 stack them, and may put each gate on top of its up.
 pub fn expert_part<B: Backend>(
     loader: &mut Loader<'_, B>,
     scope: &Scope,
@@ -52,22 +101,17 @@ pub fn expert_part<B: Backend>(
     index: usize,
     [count, outputs, inputs]: [usize; 3],
 ) -> Result<Linear> {
-    if loader.files.format() == FileFormat::Gguf {
-        let name = |suffix| scope.name("", &format!("ffn_{part}_exps.{suffix}"));
-        let weights = loader.tensor(&name("weight"), &[count, outputs, inputs])?.matrix(index);
-        return Ok(Linear { weights, bias: expert_bias(loader, &name("bias"), index, [count, outputs])? });
-    }
-    let name = |name: &str| scope.name(&format!("experts.{name}"), "");
-    let (fused, stacked) = (name("gate_up_proj"), name(&format!("{part}_proj")));
-    let weights = if loader.has(&stacked) {
-        loader.tensor(&stacked, &[count, outputs, inputs])?.matrix(index)
-    } else if loader.has(&fused) && part != "down" {
-        let both = loader.tensor(&fused, &[count, 2 * outputs, inputs])?.matrix(index);
+    let stacked = |part| scope.name(&format!("experts.{part}_proj"), &format!("ffn_{part}_exps.weight"));
+    let weights = if loader.has(&stacked("gate_up")) && part != "down" {
+        let both = loader.tensor(&stacked("gate_up"), &[count, 2 * outputs, inputs])?.matrix(index);
         both.select_rows(if part == "gate" { 0 } else { outputs }, outputs, 1)
+    } else if loader.pick(loader.has(&stacked(part)), true) {
+        loader.tensor(&stacked(part), &[count, outputs, inputs])?.matrix(index)
     } else {
-        return loader.linear(&name(&format!("{index}.{part}_proj")), outputs, inputs);
+        return loader.linear(&scope.name(&format!("experts.{index}.{part}_proj"), ""), outputs, inputs);
     };
-    Ok(Linear { weights, bias: None })
+    let bias = scope.name("", &format!("ffn_{part}_exps.bias"));
+    Ok(Linear { weights, bias: expert_bias(loader, &bias, index, [count, outputs])? })
 }
 
 /// One expert's row of the stacked biases, if there are any.

@@ -42,7 +42,7 @@ pub fn mamba_1<B: Backend>(
             step_norm: loader.norm(&scope.name("dt_layernorm", "ssm_dt_norm"), rank, epsilon)?,
             steps: loader.stack(&[steps])?,
             selectors: loader.stack(&[selection.select(rank, 2 * state_size, 1)])?,
-            selector_norm: Norm { weight: loader.vector(selector_weight)?, epsilon },
+            selector_norm: loader.norm_of(selector_weight, epsilon)?,
         },
         scan: scan(loader, scope, Granularity::Channel, &step_name("bias"), rates, channels)?,
         output: loader.matrix(&scope.name("out_proj", "ssm_out"), width, channels)?,
@@ -82,7 +82,7 @@ pub fn mamba_2<B: Backend>(
 }
 
 /// And its number of taps.
-fn convolution<B: Backend>(
+pub fn convolution<B: Backend>(
     loader: &mut Loader<'_, B>,
     scope: &Scope,
     channels: usize,
@@ -95,7 +95,7 @@ fn convolution<B: Backend>(
 }
 
 /// Rates are negative. GGUF holds them as they are, and Hugging Face the logarithms of their sizes.
-fn rates<B: Backend>(loader: &mut Loader<'_, B>, scope: &Scope, count: usize) -> Result<Vec<f32>> {
+pub fn rates<B: Backend>(loader: &mut Loader<'_, B>, scope: &Scope, count: usize) -> Result<Vec<f32>> {
     let stored = loader.floats(&scope.name("A_log", "ssm_a"), count)?;
     Ok(match loader.files.format() {
         FileFormat::HuggingFace => stored.into_iter().map(|logarithm| -libm::expf(logarithm)).collect(),

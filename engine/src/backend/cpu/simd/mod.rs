@@ -144,6 +144,19 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.swish(x, 1.0)
     }
 
+    #[inline(always)]
+    fn sigmoid(self, x: Self::F32) -> Self::F32 {
+        self.div(self.splat(1.0), self.add(self.splat(1.0), self.exp(self.sub(self.splat(0.0), x))))
+    }
+
+    /// The approximation with tanh, written as a sigmoid.
+    #[inline(always)]
+    fn gelu(self, x: Self::F32) -> Self::F32 {
+        const SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
+        let steepness = self.mul_add(self.mul(x, x), self.splat(0.044715 * SLOPE), self.splat(SLOPE));
+        self.mul(x, self.sigmoid(self.mul(x, steepness)))
+    }
+
     /// ln(1 + eˣ), as max(x, 0) + 2 artanh(u / (2 + u)) with u = exp(−|x|).
     #[inline(always)]
     fn softplus(self, x: Self::F32) -> Self::F32 {
