@@ -10,7 +10,7 @@ use reprise_control_plane::{EmbeddedStore, EtcdStore, FolderStore, Registration,
 use reprise_proto::is_loopback;
 use reprise_router::Access;
 use reprise_tls::Listener;
-use reprise_worker::{Config, Dialer, DiskConfig, Failures, Model, Worker};
+use reprise_worker::{Config, Dialer, DiskConfig, Failures, Loading, Model, Worker};
 use tokio::net::TcpListener;
 use tonic::Status;
 use tracing::info;
@@ -210,7 +210,9 @@ fn open_model(flags: ModelFlags) -> Result<Arc<Model>> {
         true => local_name(&path),
         false => flags.model,
     });
-    let model = Model::open(&path, name, chat_template, flags.defaults.fields())?;
+    let context_size = (flags.ctx_size > 0).then_some(flags.ctx_size as usize);
+    let loading = Loading { quantization: flags.quantize, context_size };
+    let model = Model::open(&path, loading, name, chat_template, flags.defaults.fields())?;
     reprise_router::check_request_defaults(model.request_defaults())
         .context("a default from the flags or the model's generation settings is not valid")?;
     Ok(model)

@@ -14,7 +14,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser};
-use reprise_worker::Devices;
+use reprise_worker::{Devices, Quantization};
 
 use crate::admin::{KeyCommand, Remote, TenantCommand, UsageFlags};
 use access::AccessFlags;
@@ -169,6 +169,9 @@ pub struct ModelFlags {
     /// A Jinja template to use in place of the model's own
     #[arg(long, env = "REPRISE_CHAT_TEMPLATE_FILE", value_name = "FILE")]
     pub chat_template_file: Option<PathBuf>,
+    /// Quantizes a folder's weights as they are loaded: q8_0 or q4_k
+    #[arg(long, env = "REPRISE_QUANTIZE", value_name = "TYPE")]
+    pub quantize: Option<Quantization>,
     /// Tokens that one request may use; 0 is the model's own context, as far as the cache can hold it
     #[arg(short, long, env = "REPRISE_CTX_SIZE", value_name = "TOKENS", default_value_t = 0)]
     pub ctx_size: u32,

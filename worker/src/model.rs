@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use reprise_engine::{FileFormat, ModelFiles};
+use reprise_engine::{FileFormat, ModelFiles, Quantization};
 use reprise_proto::ModelCard;
 use reprise_text::{ChatTemplate, TextSpec, Tokenizer};
 use serde_json::{Map, Value};
@@ -21,15 +21,27 @@ pub struct Model {
     pub(crate) control_tokens: HashSet<u32>,
 }
 
+/// The flags that change what is computed from a model's files.
+#[derive(Clone, Copy, Default)]
+pub struct Loading {
+    pub quantization: Option<Quantization>,
+    pub context_size: Option<usize>,
+}
+
 impl Model {
     /// Reads everything but the weights. `chat_template` and `request_defaults` replace the model's own.
     pub fn open(
         path: &Path,
+        loading: Loading,
         name: String,
         chat_template: Option<String>,
         request_defaults: Map<String, Value>,
     ) -> Result<Arc<Self>, Error> {
-        let files = ModelFiles::open(path)?;
+        let mut files = ModelFiles::open(path)?;
+        files.set_context_size(loading.context_size);
+        if let Some(quantization) = loading.quantization {
+            files.quantize(quantization)?;
+        }
         let mut text = match files.format() {
             FileFormat::Gguf => TextSpec::from_gguf(files.metadata())?,
             FileFormat::HuggingFace => TextSpec::from_folder(path)?,
