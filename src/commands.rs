@@ -81,6 +81,7 @@ async fn serve(
         let name = format!("worker-{index}");
         registrations
             .push(Registration::start(store.clone(), worker.record(name.clone(), name.clone())).await?);
+        tokio::spawn(worker.clone().purge_removed_tenants(store.clone()));
         clients.insert(name, reprise_proto::connect_in_process(worker.clone()));
     }
     directory.get_or_init(|| clients);
@@ -147,6 +148,7 @@ async fn worker(
 
     let worker = workers.remove(0);
     let record = worker.record(name, address);
+    tokio::spawn(worker.clone().purge_removed_tenants(store.clone()));
     tokio::select! {
         served = port.serve(worker, record, store, drain.drain_timeout, shutdown.clone()) => served,
         failure = failures.first() => Err(failure.into()),

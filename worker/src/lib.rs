@@ -5,7 +5,7 @@
 
 mod advertiser;
 mod budget;
-mod cache;
+pub mod cache;
 mod condition;
 mod error;
 mod handle;
@@ -18,7 +18,7 @@ mod record;
 mod replica;
 mod reply;
 pub mod sampler;
-mod scheduler;
+pub mod scheduler;
 mod service;
 mod tiers;
 

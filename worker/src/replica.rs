@@ -1,10 +1,11 @@
 //! The loop of one replica: take requests, plan a step, run it, sample, advertise.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use reprise_engine::Engine;
-use reprise_proto::{Figures, Load};
+use reprise_proto::{Figures, Load, Owner};
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -15,7 +16,7 @@ use crate::pulse::Pulse;
 use crate::record::Trace;
 use crate::reply::Reply;
 use crate::sampler::{Logits, Sampler};
-use crate::scheduler::{Scheduler, Step};
+use crate::scheduler::{Scheduler, Step, Tenant};
 use crate::tiers::{WriteBehind, not_cached};
 
 /// Shorter steps say more about memory bandwidth than about the speed of prefill.
@@ -23,6 +24,7 @@ const MIN_TOKENS_TO_MEASURE: usize = 64;
 const SPEED_SMOOTHING: f32 = 0.2;
 
 pub struct Job {
+    pub tenant: Tenant,
     pub namespace: Namespace,
     pub prompt: Vec<u32>,
     pub skip_cache: bool,
@@ -42,6 +44,8 @@ pub struct Replica {
     pub prefill_tokens_per_second: Option<f32>,
     pub write_behind: Option<WriteBehind>,
     pub pulse: Pulse,
+    /// Owners of whom nothing may stay cached.
+    pub retired: HashSet<Owner>,
     prompt_tokens: u64,
     reused_tokens: u64,
     is_leaving: bool,
@@ -69,6 +73,7 @@ impl Replica {
             prefill_tokens_per_second: None,
             write_behind: None,
             pulse: Pulse::default(),
+            retired: HashSet::new(),
             prompt_tokens: 0,
             reused_tokens: 0,
             is_leaving: false,
@@ -93,6 +98,8 @@ impl Replica {
             self.failure.take().map_or(Ok(()), Err)?;
             self.scheduler.cancel(Reply::is_cancelled);
             self.step()?;
+            self.scheduler.cache.purge(&self.retired);
+            do_chores(&mut *self.engine, self.scheduler.cache.take_chores())?;
             self.advertise();
             let trails = self.scheduler.cache.take_trails();
             if let Some(write_behind) = &self.write_behind {
@@ -158,7 +165,7 @@ impl Replica {
         if self.is_leaving {
             return job.reply.hand_back();
         }
-        self.scheduler.submit(job.reply, job.namespace, job.prompt, job.skip_cache);
+        self.scheduler.submit_for(job.tenant, job.reply, job.namespace, job.prompt, job.skip_cache);
     }
 
     /// Gives every request back to its router, now and from now on. What they evaluated stays cached.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::{join_all, ready};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use reprise_control_plane::{ReplicaRecord, WorkerRecord};
+use reprise_control_plane::{ReplicaRecord, RetiredCaches, Store, WorkerRecord};
 use reprise_proto::{
     AdoptRequest, AdoptResponse, Advertisement, DescribeRequest, GenerateEvent, GenerateRequest, LogitBias,
     MAX_TOP_LOGPROBS, ModelCard, PROTOCOL_VERSION, PullChunk, PullRequest, Source, WatchCacheRequest,
@@ -22,6 +22,7 @@ use crate::handle::ReplicaHandle;
 use crate::record::{Record, Trace};
 use crate::replica::Job;
 use crate::reply::{Events, Reply, ReplySettings};
+use crate::scheduler::Tenant;
 use crate::tiers::Prefix;
 
 /// The replicas of one model, as a gRPC service. Clones share them.
@@ -99,6 +100,17 @@ impl Worker {
         join_all(replicas.map(|(index, replica)| replica.bequeath(source(index), peers))).await;
     }
 
+    /// Purges the state of each tenant that is removed, starting with those removed while it was away.
+    pub async fn purge_removed_tenants(self, store: Arc<dyn Store>) {
+        let mut retired = RetiredCaches::new(store);
+        loop {
+            let owners = retired.next().await;
+            if !owners.is_empty() {
+                join_all(self.replicas.iter().map(|replica| replica.tiers.purge(owners.clone()))).await;
+            }
+        }
+    }
+
     fn check_open(&self) -> Result<(), Status> {
         if self.condition.borrow().draining { Err(draining()) } else { Ok(()) }
     }
@@ -111,12 +123,15 @@ impl Worker {
     async fn start(&self, request: GenerateRequest, trace: Trace) -> Result<Events, Status> {
         self.check_open()?;
         let settings = self.check(&request).map_err(Status::invalid_argument)?;
+        let tenant = Tenant { id: request.tenant, weight: request.weight };
         let GenerateRequest { replica: index, namespace, prompt, skip_cache, source, .. } = request;
         let replica = self.replica(index)?;
         let (reply, events) = Reply::new(settings, replica.take_place()?);
 
         tracing::debug!(id = %trace.request_id, replica = index, prompt = prompt.len(), "accepted");
-        replica.submit(Job { namespace: namespace.into(), prompt, skip_cache, reply, trace }, source).await?;
+        replica
+            .submit(Job { tenant, namespace: namespace.into(), prompt, skip_cache, reply, trace }, source)
+            .await?;
         Ok(events)
     }
 

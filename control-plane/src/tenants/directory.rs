@@ -116,7 +116,7 @@ impl RetiredCaches {
     }
 
     /// All that were ever retired on the first call, and then those retired since.
-    pub async fn next(&mut self) -> Vec<Owner> {
+    pub async fn next(&mut self) -> HashSet<Owner> {
         self.0.next().await.iter().filter_map(retired_cache).collect()
     }
 }

@@ -31,10 +31,11 @@ impl Cache {
             assert!(node.checkpoints.iter().all(|&checkpoint| self.checkpoints[checkpoint].node == id));
             if node.pins == 0 && node.is_leaf() && node.checkpoints.is_empty() {
                 assert!(self.footprint.is_dense() || node.awaits_parcel, "a page is kept for no checkpoint");
-                idle_leaves.insert((node.last_used, id));
+                idle_leaves.insert((node.owner, node.last_used, id));
             }
         }
         assert_eq!(self.idle_leaves, idle_leaves);
+        self.audit_shares();
         self.audit_siblings();
         self.audit_windows(leases);
     }
@@ -46,6 +47,17 @@ impl Cache {
             .iter()
             .map(|(_, checkpoint)| self.tree[checkpoint.node].entry(checkpoint.position));
         count(self.tree.nodes().flat_map(|(_, node)| node.entries(node.advertised)).chain(checkpoints))
+    }
+
+    fn audit_shares(&self) {
+        let (mut shares, bytes) = (Shares::default(), |pool| self.footprint.bytes(pool) as u64);
+        for (_, node) in self.tree.nodes() {
+            shares.add(node.owner, bytes(Pool::Pages) + node.window.map_or(0, |_| bytes(Pool::WindowPages)));
+        }
+        for (_, checkpoint) in self.checkpoints.iter() {
+            shares.add(self.tree[checkpoint.node].owner, checkpoint.state.map_or(0, |_| bytes(Pool::States)));
+        }
+        assert_eq!((&self.shares, self.spared), (&shares, 0));
     }
 
     fn audit_siblings(&self) {

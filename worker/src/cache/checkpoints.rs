@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
 use reprise_engine::PageId;
+use reprise_proto::Owner;
 use slotmap::SlotMap;
 
 use super::ladder::{Appraisal, Tier};
@@ -13,12 +14,13 @@ slotmap::new_key_type! { pub struct CheckpointId; }
 
 /// Keeps the window pages behind its position alive, and owns the recurrent state there.
 pub struct Checkpoint {
+    pub owner: Owner,
     /// Holds the token before the position. Siblings that share the tokens up to there can use it too.
     pub node: NodeId,
     pub position: usize,
     pub state: Option<PageId>,
     pub appraisal: Appraisal,
-    last_used: u64,
+    pub last_used: u64,
 }
 
 /// The page's parent, and the page's tokens up to the position.
@@ -28,27 +30,19 @@ pub type Place = (Parent, Vec<u32>);
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub struct Score(f64, usize);
 
-type Rank = (i32, u64, usize, CheckpointId);
+type Rank = (Owner, i32, u64, usize, CheckpointId);
 
 #[derive(Default)]
 pub struct Checkpoints {
     all: SlotMap<CheckpointId, Checkpoint>,
     by_place: BTreeMap<Place, CheckpointId>,
-    /// By worth, then age. The lowest score is thus the first entry of some worth.
+    /// By owner, worth, then age. An owner's lowest score is thus the first entry of some worth.
     by_rank: BTreeSet<Rank>,
 }
 
 impl Checkpoints {
-    pub fn insert(
-        &mut self,
-        place: Place,
-        node: NodeId,
-        position: usize,
-        state: Option<PageId>,
-        appraisal: Appraisal,
-        now: u64,
-    ) -> CheckpointId {
-        let id = self.all.insert(Checkpoint { node, position, state, appraisal, last_used: now });
+    pub fn insert(&mut self, place: Place, checkpoint: Checkpoint) -> CheckpointId {
+        let id = self.all.insert(checkpoint);
         self.by_place.insert(place, id);
         self.by_rank.insert(self.rank(id));
         id
@@ -97,12 +91,18 @@ impl Checkpoints {
         }
     }
 
-    pub fn lowest(&self, now: u64) -> Option<(CheckpointId, Score)> {
-        let next_worth =
-            |&&(worth, ..): &&Rank| self.by_rank.range((worth + 1, 0, 0, CheckpointId::default())..).next();
-        let oldest = std::iter::successors(self.by_rank.first(), next_worth);
+    /// Of those that any of `owners` has.
+    pub fn lowest(&self, owners: impl Iterator<Item = Owner>, now: u64) -> Option<(CheckpointId, Score)> {
+        let first_from = |owner, worth| {
+            self.by_rank
+                .range((owner, worth, 0, 0, CheckpointId::default())..)
+                .next()
+                .filter(|rank| rank.0 == owner)
+        };
+        let next_worth = |&&(owner, worth, ..): &&Rank| first_from(owner, worth + 1);
+        let oldest = owners.flat_map(|owner| std::iter::successors(first_from(owner, i32::MIN), next_worth));
         let scored =
-            oldest.map(|&(_, last_used, _, id)| (id, Score::new(&self.all[id].appraisal, last_used, now)));
+            oldest.map(|&(_, _, last_used, _, id)| (id, Score::new(&self.all[id].appraisal, last_used, now)));
         scored.reduce(|lowest, other| if other.1 < lowest.1 { other } else { lowest })
     }
 
@@ -122,8 +122,8 @@ impl Checkpoints {
     }
 
     fn rank(&self, id: CheckpointId) -> Rank {
-        let Checkpoint { appraisal, last_used, .. } = &self.all[id];
-        (appraisal.worth, *last_used, appraisal.spacing, id)
+        let Checkpoint { owner, appraisal, last_used, .. } = &self.all[id];
+        (*owner, appraisal.worth, *last_used, appraisal.spacing, id)
     }
 }
 

@@ -38,6 +38,11 @@ impl Lease {
         self.tokens
     }
 
+    /// How many more pages it needs for `tokens` tokens in all.
+    pub fn missing_pages(&self, tokens: usize) -> usize {
+        tokens.div_ceil(PAGE_TOKENS).saturating_sub(self.path.len() + self.spare_pages.len())
+    }
+
     /// Asks for a checkpoint at a position still to come, where another request will branch off.
     pub fn share(&mut self, position: usize) {
         self.ladder.share(position);
@@ -71,7 +76,7 @@ impl Cache {
         self.reappraise(&lease, resumption.position);
         if self.footprint.has(Pool::States) {
             // First of all: if this evicts the checkpoint, we get its very state and lose nothing.
-            let to = self.take(Pool::States);
+            let to = self.take(&lease, Pool::States);
             self.memory.chores.extend(saved.map(|from| Chore::Copy {
                 pool: Pool::States,
                 from,
@@ -93,7 +98,7 @@ impl Cache {
     /// Gets pages for `tokens` tokens in all, evicting if need be. False if other leases hold too much.
     #[must_use]
     pub fn reserve(&mut self, lease: &mut Lease, tokens: usize) -> bool {
-        let missing = tokens.div_ceil(PAGE_TOKENS).saturating_sub(lease.path.len() + lease.spare_pages.len());
+        let missing = lease.missing_pages(tokens);
         let fits = self.can_hold(missing, 0);
         if fits {
             (0..missing).for_each(|_| self.add_spare_page(lease));
@@ -105,7 +110,8 @@ impl Cache {
     pub fn reserve_window(&mut self, lease: &mut Lease, end: usize) {
         if self.footprint.has(Pool::WindowPages) {
             for _ in lease.path.len() + lease.spare_window_pages.len()..end.div_ceil(PAGE_TOKENS) {
-                lease.spare_window_pages.push_back(self.take(Pool::WindowPages));
+                let page = self.take(lease, Pool::WindowPages);
+                lease.spare_window_pages.push_back(page);
             }
         }
     }
@@ -181,11 +187,13 @@ impl Cache {
     }
 
     pub(super) fn add_spare_page(&mut self, lease: &mut Lease) {
-        lease.spare_pages.push_back(self.take(Pool::Pages));
+        let page = self.take(lease, Pool::Pages);
+        lease.spare_pages.push_back(page);
         self.held += self.footprint.bytes(Pool::Pages);
     }
 
     fn can_hold(&self, pages: usize, other_bytes: usize) -> bool {
-        self.held + pages * self.footprint.bytes(Pool::Pages) + other_bytes <= self.memory.budget
+        self.held + self.spared + pages * self.footprint.bytes(Pool::Pages) + other_bytes
+            <= self.memory.budget
     }
 }

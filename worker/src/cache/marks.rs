@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use reprise_engine::{PAGE_TOKENS, PageId, Pool};
+use reprise_proto::Owner;
 
-use super::checkpoints::Score;
+use super::checkpoints::{Checkpoint, Score};
 use super::tree::NodeId;
 use super::{Cache, Lease};
 
@@ -23,8 +24,8 @@ impl Cache {
                 Reverse((appraise(position).worth, appraise(position).spacing))
             });
             lease.planned.retain_mut(|(position, state)| {
-                *state = self
-                    .take_if_worth(Pool::States, Score::new(&appraise(*position), self.clock, self.clock));
+                let score = Score::new(&appraise(*position), self.clock, self.clock);
+                *state = self.take_if_worth(Owner::of(&lease.namespace), Pool::States, score);
                 state.is_some()
             });
         }
@@ -45,7 +46,10 @@ impl Cache {
             return self.memory.free(Pool::States, state);
         }
         self.hold_window(path, position);
-        let id = self.checkpoints.insert(place, node, position, state, appraisal, self.clock);
+        let owner = self.tree[node].owner;
+        self.shares.add(owner, state.map_or(0, |_| self.footprint.bytes(Pool::States) as u64));
+        let checkpoint = Checkpoint { owner, node, position, state, appraisal, last_used: self.clock };
+        let id = self.checkpoints.insert(place, checkpoint);
         self.tree[node].checkpoints.push(id);
         self.changes.added.push(self.tree[node].entry(position));
     }

@@ -50,21 +50,26 @@ impl Memory {
             return id;
         }
         self.resident += self.footprint.bytes(pool);
-        for other in Pool::ALL {
-            let items = &mut self.pools[other as usize];
-            while self.resident > self.budget
-                && let Some(id) = items.free.pop()
-            {
-                self.resident -= self.footprint.bytes(other);
-                self.chores.push(Chore::Discard(other, id));
-                items.discarded.push(id);
-            }
-        }
+        self.discard_down_to(self.budget);
         let items = &mut self.pools[pool as usize];
         items.discarded.pop().unwrap_or_else(|| {
             items.issued += 1;
             PageId(items.issued - 1)
         })
+    }
+
+    /// Discards free items until no more than `bytes` are resident, or none is left.
+    pub fn discard_down_to(&mut self, bytes: usize) {
+        for pool in Pool::ALL {
+            let items = &mut self.pools[pool as usize];
+            while self.resident > bytes
+                && let Some(id) = items.free.pop()
+            {
+                self.resident -= self.footprint.bytes(pool);
+                self.chores.push(Chore::Discard(pool, id));
+                items.discarded.push(id);
+            }
+        }
     }
 
     pub fn free(&mut self, pool: Pool, ids: impl IntoIterator<Item = PageId>) {

@@ -17,6 +17,7 @@ mod lease;
 mod marks;
 mod memory;
 mod pages;
+mod shares;
 mod transfer;
 mod tree;
 
@@ -29,7 +30,8 @@ pub use lease::Lease;
 pub use memory::Chore;
 use memory::Memory;
 use reprise_engine::{PAGE_TOKENS, Pool};
-use reprise_proto::CacheEntry;
+use reprise_proto::{CacheEntry, Owner};
+pub use shares::Shares;
 pub use transfer::{Item, Parcel, Trail};
 pub use tree::{Namespace, common_prefix};
 use tree::{NodeId, Tree};
@@ -42,8 +44,12 @@ pub struct Cache {
     memory: Memory,
     tree: Tree,
     checkpoints: Checkpoints,
-    /// Leaves that nobody is using and no checkpoint keeps, least recently used first.
-    idle_leaves: BTreeSet<(u64, NodeId)>,
+    /// Leaves that nobody is using and no checkpoint keeps, by owner, and least recently used first.
+    idle_leaves: BTreeSet<(Owner, u64, NodeId)>,
+    /// The bytes of each owner's pages and checkpoints.
+    shares: Shares,
+    /// Bytes that leases may not be promised just now.
+    pub(crate) spared: usize,
     /// The bytes promised to leases. All others are free or can be freed.
     held: usize,
     /// Counts the sequences that have started.
@@ -70,6 +76,8 @@ impl Cache {
             tree: Tree::new(model_id),
             checkpoints: Checkpoints::default(),
             idle_leaves: BTreeSet::new(),
+            shares: Shares::default(),
+            spared: 0,
             held: footprint.headroom(),
             clock: 0,
             changes: Changes::default(),

@@ -57,6 +57,8 @@ impl Cache {
         node.pins = 1;
         node.window =
             lease.spare_window_pages.pop_front().map(|page| WindowPage { page, tokens: 0, users: 1 });
+        let window_bytes = node.window.map_or(0, |_| self.footprint.bytes(Pool::WindowPages));
+        self.shares.add(node.owner, (self.footprint.bytes(Pool::Pages) + window_bytes) as u64);
         lease.path.push(id);
     }
 
@@ -88,7 +90,8 @@ impl Cache {
             let own = self.tree[survivor].window;
             let users = other.users + own.map_or(0, |own| own.users);
             let kept = own.filter(|own| own.tokens >= other.tokens).unwrap_or(other);
-            self.memory.free(
+            self.free(
+                self.tree[survivor].owner,
                 Pool::WindowPages,
                 own.map(|own| if own.page == kept.page { other.page } else { own.page }),
             );
@@ -100,7 +103,7 @@ impl Cache {
     pub(super) fn pin(&mut self, id: NodeId) {
         let node = &mut self.tree[id];
         if node.pins == 0 {
-            self.idle_leaves.remove(&(node.last_used, id));
+            self.idle_leaves.remove(&(node.owner, node.last_used, id));
             self.held += self.footprint.bytes(Pool::Pages);
         }
         node.pins += 1;
@@ -124,7 +127,7 @@ impl Cache {
     pub(super) fn release_window_page(&mut self, node: NodeId) {
         let window = &mut self.tree[node].window;
         window.as_mut().expect("the page was held").users -= 1;
-        self.memory
-            .free(Pool::WindowPages, window.take_if(|window| window.users == 0).map(|window| window.page));
+        let unused = window.take_if(|window| window.users == 0).map(|window| window.page);
+        self.free(self.tree[node].owner, Pool::WindowPages, unused);
     }
 }

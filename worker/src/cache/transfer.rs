@@ -102,7 +102,7 @@ impl Cache {
         assert!(self.reserve(&mut lease, parcel.tokens.end), "the pages were counted above");
         let mut ids = Vec::from(lease.spare_pages.clone());
         for item in &parcel.items[ids.len()..] {
-            let id = self.take(item.pool);
+            let id = self.take(&lease, item.pool);
             ids.push(id);
             match item.pool {
                 Pool::States => lease.state = Some(id),

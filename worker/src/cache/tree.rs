@@ -5,7 +5,7 @@ use std::ops::{Bound, Index, IndexMut};
 use std::sync::Arc;
 
 use reprise_engine::{PAGE_TOKENS, PageId};
-use reprise_proto::{CacheEntry, PrefixHash};
+use reprise_proto::{CacheEntry, Owner, PrefixHash};
 use slotmap::SlotMap;
 
 use super::checkpoints::{CheckpointId, Place};
@@ -43,6 +43,7 @@ pub struct WindowPage {
 
 pub struct Node {
     pub parent: Parent,
+    pub owner: Owner,
     pub page: PageId,
     pub window: Option<WindowPage>,
     pub checkpoints: Vec<CheckpointId>,
@@ -122,9 +123,14 @@ impl Tree {
                 (parent.depth + PAGE_TOKENS, parent.prefix.extend(&parent.tokens))
             }
         };
+        let owner = match &parent {
+            Parent::Root(namespace) => Owner::of(namespace),
+            Parent::Node(parent) => self.nodes[*parent].owner,
+        };
         let tokens = Vec::with_capacity(PAGE_TOKENS);
         let node = Node {
             parent,
+            owner,
             page,
             window: None,
             checkpoints: Vec::new(),

@@ -2,18 +2,19 @@
 //!
 //! A step is [`Scheduler::plan`], running the plan, and [`Scheduler::finish_step`], with nothing between.
 
+mod admission;
+mod fairness;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 
+use fairness::Service;
+pub use fairness::Tenant;
 use reprise_engine::Batch;
 use reprise_proto::{Load, Miss};
 
-use crate::cache::{Cache, Chore, Lease, Namespace, Resumption, common_prefix};
-
-/// Evaluating fewer tokens than this twice costs less than the extra step of waiting for them.
-const WORTH_WAITING_FOR: usize = 16;
+use crate::cache::{Cache, Chore, Lease, Namespace, Resumption};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -35,6 +36,7 @@ pub struct Step {
 pub struct Sequence<T> {
     pub owner: T,
     id: u64,
+    tenant: Tenant,
     namespace: Namespace,
     /// The prompt, then the reply so far.
     tokens: Vec<u32>,
@@ -88,11 +90,19 @@ pub struct Scheduler<T> {
     waiting: VecDeque<Sequence<T>>,
     running: Vec<Slot<T>>,
     submitted: u64,
+    service: Service,
 }
 
 impl<T> Scheduler<T> {
     pub fn new(cache: Cache, limits: Limits) -> Self {
-        Self { cache, limits, waiting: VecDeque::new(), running: Vec::new(), submitted: 0 }
+        Self {
+            cache,
+            limits,
+            waiting: VecDeque::new(),
+            running: Vec::new(),
+            submitted: 0,
+            service: Service::default(),
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -101,10 +111,23 @@ impl<T> Scheduler<T> {
 
     /// The prompt must not be empty, and must fit in the cache together with its reply.
     pub fn submit(&mut self, owner: T, namespace: Namespace, prompt: Vec<u32>, skip_cache: bool) {
+        self.submit_for(Tenant::default(), owner, namespace, prompt, skip_cache);
+    }
+
+    /// The same, where there are several tenants.
+    pub fn submit_for(
+        &mut self,
+        tenant: Tenant,
+        owner: T,
+        namespace: Namespace,
+        prompt: Vec<u32>,
+        skip_cache: bool,
+    ) {
         self.submitted += 1;
         self.waiting.push_back(Sequence {
             owner,
             id: self.submitted,
+            tenant,
             namespace,
             prompt_tokens: prompt.len(),
             tokens: prompt,
@@ -132,6 +155,7 @@ impl<T> Scheduler<T> {
         }
         step.batch.clear();
         for Slot { sequence, lease, planned } in self.running.iter_mut().filter(|slot| slot.planned > 0) {
+            self.service.charge(sequence.tenant, *planned);
             let pending = &sequence.tokens[lease.tokens()..];
             self.cache.push_chunk(lease, &pending[..*planned], *planned == pending.len(), &mut step.batch);
         }
@@ -175,61 +199,30 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// When pages run out the youngest sequence goes back to wait, so the oldest always finishes.
-    /// Its pages stay cached for as long as they can, and it resumes from what is left.
-    fn make_room_for_running(&mut self) {
-        let mut index = 0;
-        while let Some(slot) = self.running.get_mut(index) {
-            if self.cache.reserve(&mut slot.lease, slot.sequence.tokens.len()) {
-                index += 1;
-            } else if let Some(youngest) = self.running.pop() {
-                self.cache.release(youngest.lease);
-                self.waiting.push_front(youngest.sequence);
-            }
-        }
-    }
-
-    fn admit(&mut self) {
-        let mut index = 0;
-        while self.running.len() < self.limits.slots && index < self.waiting.len() {
-            let sequence = &mut self.waiting[index];
-            let under_way = |(id, length)| {
-                self.running.iter().any(|slot| slot.sequence.id == id && slot.lease.tokens() < length)
-            };
-            if sequence.awaited.is_some_and(under_way) {
-                index += 1;
-                continue;
-            }
-            let found = self.cache.find(&sequence.namespace, sequence.reusable());
-            let resumption = found.resumption;
-            sequence.awaited = await_prefix(&mut self.running, sequence, resumption.position);
-            if sequence.awaited.is_some() {
-                index += 1;
-                continue;
-            }
-            // Nobody overtakes a sequence that lacks memory, or a long prompt could wait for ever.
-            let Some(lease) = self.cache.acquire(found, &sequence.tokens, sequence.prompt_tokens) else {
-                return;
-            };
-            sequence.resumption.get_or_insert(resumption);
-            let sequence = self.waiting.remove(index).expect("the index was checked");
-            self.running.push(Slot { sequence, lease, planned: 0 });
-        }
-    }
-
-    /// Every decoding sequence gets its token. Half the prompt tokens go to the oldest prompt, so that
-    /// none starves, and the rest to those nearest their end, so that short ones pass long ones.
+    /// Every decoding sequence gets its token. The prompt tokens go first to the tenant that has had least.
     fn share_out_tokens(&mut self) {
         self.running.iter_mut().for_each(|slot| slot.planned = usize::from(slot.pending() == 1));
         let mut budget = match self.running.iter().any(|slot| slot.planned > 0) {
             true => self.limits.prefill_tokens_beside_decode,
             false => self.limits.prefill_tokens,
         };
-        if let Some(oldest) = self.running.iter_mut().find(|slot| slot.planned == 0) {
+        let mut tenants = Vec::from_iter(self.occupancy().tenants());
+        tenants.sort_by(|&a, &b| self.service.of(a).total_cmp(&self.service.of(b)));
+        for tenant in tenants {
+            budget = self.share_out_within(tenant, budget);
+        }
+    }
+
+    /// Half go to the tenant's oldest prompt, so that none starves, and the rest to those nearest their
+    /// end, so that short ones pass long ones. Returns what is left.
+    fn share_out_within(&mut self, tenant: Tenant, mut budget: usize) -> usize {
+        let unplanned = |slot: &Slot<T>| {
+            if slot.sequence.tenant.id == tenant.id { slot.pending() - slot.planned } else { 0 }
+        };
+        if let Some(oldest) = self.running.iter_mut().find(|slot| unplanned(slot) > 0) {
             oldest.planned = oldest.pending().min(budget / 2);
             budget -= oldest.planned;
         }
-        let unplanned = |slot: &Slot<T>| slot.pending() - slot.planned;
         while budget > 0
             && let Some(slot) =
                 self.running.iter_mut().filter(|slot| unplanned(slot) > 0).min_by_key(|slot| unplanned(slot))
@@ -238,18 +231,6 @@ impl<T> Scheduler<T> {
             slot.planned += more;
             budget -= more;
         }
+        budget
     }
-}
-
-/// Finds the running prompt that is about to evaluate most of `sequence` beyond what is `cached`, and
-/// has it leave a checkpoint where the two part.
-fn await_prefix<T>(running: &mut [Slot<T>], sequence: &Sequence<T>, cached: usize) -> Option<(u64, usize)> {
-    let (shared, leader) = running
-        .iter_mut()
-        .filter(|slot| slot.pending() > 1 && slot.sequence.namespace == sequence.namespace)
-        .map(|slot| (common_prefix(&slot.sequence.tokens, sequence.reusable()), slot))
-        .filter(|(shared, slot)| *shared > slot.lease.tokens() && *shared >= cached + WORTH_WAITING_FOR)
-        .max_by_key(|&(shared, _)| shared)?;
-    leader.lease.share(shared);
-    Some((leader.sequence.id, shared))
 }

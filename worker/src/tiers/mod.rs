@@ -9,12 +9,13 @@ mod hand_over;
 mod restore;
 mod write_behind;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 pub use disk::{Disk, Identity};
 pub use export::{Prefix, not_cached};
 pub use hand_over::hand_over;
-use reprise_proto::Client;
+use reprise_proto::{Client, Owner};
 use tokio::sync::Semaphore;
 use tonic::Status;
 pub use write_behind::WriteBehind;
@@ -42,6 +43,13 @@ pub struct Tiers {
 }
 
 impl Tiers {
+    /// Has memory and disk give up the state of `owners`, now and from now on.
+    pub async fn purge(&self, owners: HashSet<Owner>) {
+        let for_memory = owners.clone();
+        let _stopped = self.mailbox.post(|replica| replica.retired.extend(for_memory)).await;
+        self.on_disk(move |disk| disk.purge(&owners)).await;
+    }
+
     /// Runs `work` on a thread that may block. `None` without a disk tier.
     async fn on_disk<R: Send + 'static>(&self, work: impl FnOnce(&Disk) -> R + Send + 'static) -> Option<R> {
         let disk = self.disk.clone()?;

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod random;
 mod simulation;
+mod tenants;
 mod transfer;
 
 use std::collections::HashMap;

@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use reprise_proto::Owner;
 
 use super::simulation::{CONTROL_TOKEN, SHAPES, Simulation, seeded};
 
@@ -22,13 +23,14 @@ enum Action {
         parcels: usize,
     },
     Cancel(Index),
+    Purge(u64),
     Steps(usize),
 }
 
 fn action() -> impl Strategy<Value = Action> {
     let token = || prop_oneof![30 => 0..2u32, 1 => Just(CONTROL_TOKEN)];
     let added = prop_oneof![prop::collection::vec(token(), 0..3), prop::collection::vec(token(), 0..250)];
-    let submit = (any::<Index>(), 1..700usize, added, 1..90usize, 0..2u8, prop::bool::weighted(0.1))
+    let submit = (any::<Index>(), 1..700usize, added, 1..90usize, 0..3u8, prop::bool::weighted(0.1))
         .prop_map(|(earlier, kept, added, max_tokens, namespace, skip_cache)| Action::Submit {
             earlier,
             kept,
@@ -37,7 +39,7 @@ fn action() -> impl Strategy<Value = Action> {
             namespace,
             skip_cache,
         });
-    prop_oneof![4 => submit, 1 => (any::<Index>(), 0..4usize).prop_map(|(earlier, parcels)| Action::Pull { earlier, parcels }), 1 => any::<Index>().prop_map(Action::Cancel), 3 => (1..40usize).prop_map(Action::Steps)]
+    prop_oneof![4 => submit, 1 => (any::<Index>(), 0..4usize).prop_map(|(earlier, parcels)| Action::Pull { earlier, parcels }), 1 => any::<Index>().prop_map(Action::Cancel), 1 => (0..12u64).prop_map(Action::Purge), 3 => (1..40usize).prop_map(Action::Steps)]
 }
 
 proptest! {
@@ -72,6 +74,10 @@ proptest! {
                     simulation.scheduler.cancel(|&owner| owner == which);
                     cancelled.push(which);
                 }
+                Action::Purge(owner) => {
+ simulation.scheduler.cache.purge(&[Owner(owner)].into());
+ simulation.step();
+ }
                 Action::Steps(count) => (0..count).for_each(|_| drop(simulation.step())),
             }
         }

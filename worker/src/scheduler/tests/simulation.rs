@@ -7,7 +7,7 @@ use reprise_engine::{Batch, ModelShape, PAGE_TOKENS, PageId, Pool};
 use reprise_proto::CacheEntry;
 
 use crate::cache::{Cache, Changes, Chore, Footprint, Resumption};
-use crate::scheduler::{Limits, Scheduler, Step};
+use crate::scheduler::{Limits, Scheduler, Step, Tenant};
 
 pub const LIMITS: Limits = Limits { slots: 4, prefill_tokens: 200, prefill_tokens_beside_decode: 50 };
 pub const CONTROL_TOKEN: u32 = 2;
@@ -90,11 +90,13 @@ impl Simulation {
         Self::new(shape, footprint.budget_for(tokens) + checkpoints * footprint.checkpoint_bytes())
     }
 
+    /// Each namespace is a tenant, of a weight one more than its number.
     pub fn submit_as(&mut self, namespace: u8, skip_cache: bool, prompt: &[u32], max_tokens: usize) -> usize {
         let id = self.requests.len();
         let (reply, resumption) = Default::default();
         self.requests.push(Request { prompt: prompt.to_vec(), max_tokens, reply, resumption });
-        self.scheduler.submit(id, [namespace].into(), prompt.to_vec(), skip_cache);
+        let tenant = Tenant { id: namespace.into(), weight: u32::from(namespace) + 1 };
+        self.scheduler.submit_for(tenant, id, [namespace].into(), prompt.to_vec(), skip_cache);
         id
     }
 

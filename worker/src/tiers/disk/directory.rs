@@ -82,6 +82,17 @@ impl Directory {
         let _already_gone = fs::remove_file(self.file(name));
     }
 
+    /// Also in the other directories under the root, since no replica may ever claim them again.
+    pub fn remove_everywhere(&self, is_unwanted: impl Fn(&Name) -> bool) -> io::Result<()> {
+        let directories = fs::read_dir(self.path.parent().expect("it lies under the root"))?.flatten();
+        let ours = directories.filter(|entry| label_of(&entry.file_name().to_string_lossy()).is_some());
+        let files = ours.flat_map(|directory| fs::read_dir(directory.path())).flatten().flatten();
+        let unwanted = files
+            .filter(|file| file.file_name().to_string_lossy().parse().is_ok_and(|name| is_unwanted(&name)));
+        let failures = unwanted.filter_map(|file| fs::remove_file(file.path()).err());
+        failures.filter(|error| error.kind() != ErrorKind::NotFound).last().map_or(Ok(()), Err)
+    }
+
     fn file(&self, name: &Name) -> PathBuf {
         self.path.join(name.to_string())
     }

@@ -1,6 +1,7 @@
 //! The disk tier: one file for each page or state, within a size limit. Every call may block.
 //!
-//! Files are given up oldest first. A sequence is stamped from its end back to its start, so a page
+//! Files are given up oldest first, by the owners that hold more than their share.
+//! A sequence is stamped from its end back to its start, so a page
 //! always outlives the pages and checkpoints that depend on it.
 
 mod directory;
@@ -9,6 +10,7 @@ mod names;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
@@ -20,6 +22,7 @@ use index::Index;
 pub use names::Identity;
 use names::Name;
 use reprise_engine::Pool;
+use reprise_proto::Owner;
 use tracing::warn;
 
 use crate::cache::{Changes, Footprint, Item, Parcel};
@@ -58,7 +61,11 @@ impl Disk {
         let disk = Self { directory, identity, footprint, limit, index: Mutex::default(), advertise };
         disk.change(|index| {
             files.into_iter().for_each(|(name, bytes, used)| {
-                index.insert(name, bytes.next_multiple_of(BLOCK_BYTES), used.min(now))
+                index.insert(
+                    name,
+                    bytes.next_multiple_of(BLOCK_BYTES),
+                    used.min(now).max(SystemTime::UNIX_EPOCH),
+                )
             });
         });
         disk.shrink_to(limit, SystemTime::now());
@@ -139,14 +146,32 @@ impl Disk {
                 if is_full && self.shrink_to(less, file.stamp) { write() } else { Err(error) }
             })?;
             self.change(|index| index.insert(file.name, bytes, file.stamp));
+            // Checked last, so that a purge cannot fall between the check and the write.
+            if self.index().retired.contains(&file.name.owner) {
+                self.remove(&file.name);
+                break;
+            }
         }
         Ok(())
+    }
+
+    /// Deletes all files of `owners`, now and from now on.
+    pub fn purge(&self, owners: &HashSet<Owner>) {
+        self.change(|index| {
+            index.retired.extend(owners);
+            let files = Vec::from_iter(owners.iter().flat_map(|&owner| index.files_of(owner)));
+            files.iter().for_each(|(_, name)| index.remove(name));
+        });
+        if let Err(error) = self.directory.remove_everywhere(|name| owners.contains(&name.owner)) {
+            warn!(%error, "cannot delete all of a removed tenant's files from the disk cache");
+        }
     }
 
     /// False if that would take a file used since `before`.
     fn shrink_to(&self, bytes: u64, before: SystemTime) -> bool {
         while self.index().bytes() > bytes {
-            let Some((_, name)) = self.index().oldest().filter(|&(used, _)| used < before) else {
+            let Some((_, name)) = self.index().next_to_go(self.limit).filter(|&(used, _)| used < before)
+            else {
                 return false;
             };
             self.remove(&name);

@@ -5,15 +5,17 @@ use std::str::FromStr;
 
 use reprise_control_plane::HashedPrompt;
 use reprise_engine::PAGE_TOKENS;
-use reprise_proto::{CacheEntry, PrefixHash};
+use reprise_proto::{CacheEntry, Owner, PrefixHash};
 
 use crate::cache::Item;
 
 /// Raise this with any change to what a file holds.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Name {
+    /// So that a listing is enough to purge an owner, or to tell what it holds.
+    pub owner: Owner,
     pub key: u128,
     /// The position that this file makes resumable, so that a listing is enough to advertise it.
     pub entry: Option<CacheEntry>,
@@ -21,7 +23,7 @@ pub struct Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{:032x}", self.key)?;
+        write!(out, "{:016x}-{:032x}", self.owner.0, self.key)?;
         self.entry
             .iter()
             .try_for_each(|entry| write!(out, "-{:x}-{:x}-{:x}", entry.blocks_hash, entry.depth, entry.hash))
@@ -35,8 +37,9 @@ impl FromStr for Name {
         let fields: Result<Vec<_>, _> =
             text.split('-').map(|field| u128::from_str_radix(field, 16)).collect();
         let name = match fields.as_deref() {
-            Ok(&[key]) => Self { key, entry: None },
-            Ok(&[key, blocks_hash, depth, hash]) => Self {
+            Ok(&[owner, key]) => Self { owner: Owner(owner as u64), key, entry: None },
+            Ok(&[owner, key, blocks_hash, depth, hash]) => Self {
+                owner: Owner(owner as u64),
                 key,
                 entry: Some(CacheEntry {
                     blocks_hash: blocks_hash as u64,
@@ -78,13 +81,14 @@ impl Identity {
             edges.push(blake3::keyed_hash(edges[edges.len() - 1].as_bytes(), bytemuck::cast_slice(page)));
         }
         let prompt = HashedPrompt::new(PrefixHash::root(&self.model_id, namespace), tokens.to_vec());
-        Names { prompt, edges, is_dense: self.is_dense }
+        Names { owner: Owner::of(namespace), prompt, edges, is_dense: self.is_dense }
     }
 }
 
 /// The names along one sequence. They rest on a cryptographic hash, unlike what is advertised.
 pub struct Names {
     pub prompt: HashedPrompt,
+    owner: Owner,
     edges: Vec<blake3::Hash>,
     is_dense: bool,
 }
@@ -99,6 +103,6 @@ impl Names {
         let key = u128::from_le_bytes(
             *hasher.finalize().as_bytes().first_chunk().expect("a BLAKE3 hash has 32 bytes"),
         );
-        Name { key, entry: resumable.then(|| self.prompt.entry(item.end)) }
+        Name { owner: self.owner, key, entry: resumable.then(|| self.prompt.entry(item.end)) }
     }
 }

@@ -53,7 +53,12 @@ impl Tier {
     }
 
     fn store(&self, tokens: &[u32]) -> io::Result<()> {
-        let mut files = self.files(tokens);
+        self.store_in(b"tenant", tokens)
+    }
+
+    fn store_in(&self, namespace: &[u8], tokens: &[u32]) -> io::Result<()> {
+        let mut files =
+            self.disk.files(namespace, tokens, &self.disk.footprint.parcels(0, tokens.len())).concat();
         self.disk.keep_missing(&mut files);
         self.disk.write(&files, &contents(&files))
     }
@@ -170,4 +175,32 @@ fn only_our_own_long_abandoned_directories_are_removed() {
         [&held.disk.directory.path, &abandoned, &recent, &foreign].map(|path| path.exists()),
         [true, false, true, true]
     );
+}
+
+#[test]
+fn one_owner_cannot_push_out_another_even_after_a_restart_or_with_one_long_sequence() {
+    let (root, chat) = (TempDir::new().unwrap(), text(0, 256));
+    Tier::open(&root, DENSE, 20, "cpu").store(&chat).unwrap();
+    let tier = Tier::open(&root, DENSE, 20, "cpu");
+    (1..20).for_each(|prompt| tier.store_in(b"flood", &text(prompt * 1000, 256)).unwrap());
+    assert_eq!(tier.disk.deepest(b"flood", &text(16_000, 256)), 256);
+    assert!(tier.store_in(b"flood", &text(50_000, 20 * 64)).is_err());
+    assert_eq!(tier.deepest(&chat), 256);
+}
+
+#[test]
+fn a_purge_reaches_unclaimed_directories_and_later_writes() {
+    let (root, prompt) = (TempDir::new().unwrap(), text(0, 256));
+    let [tier, gone] = ["cpu", "older"].map(|numerics| Tier::open(&root, DENSE, 100, numerics));
+    for tier in [&tier, &gone] {
+        tier.store(&prompt).unwrap();
+        tier.store_in(b"removed", &prompt).unwrap();
+    }
+    tier.disk.purge(&[Owner::of(b"removed")].into());
+    tier.store_in(b"removed", &text(1000, 100)).unwrap();
+    for tier in [&tier, &gone] {
+        let owners = Vec::from_iter(tier.disk.directory.list().unwrap().iter().map(|(name, ..)| name.owner));
+        assert_eq!(owners, [Owner::of(b"tenant"); 4]);
+    }
+    assert_eq!((tier.advertised.lock().unwrap().len(), tier.deepest(&prompt)), (4, 256));
 }
