@@ -14,6 +14,11 @@ pub enum Error {
     Template(String),
     #[error("the chat template needs more than the limit of {limit} steps for this chat")]
     OutOfFuel { limit: u64 },
+    /// Completes a sentence that starts with the name of the field that set the constraint.
+    #[error("{0}")]
+    Constraint(String),
+    #[error("the model's chat template has a form of tool call that is not supported")]
+    UnknownCallFormat,
     #[error("messages[{index}] {problem}")]
     Message { index: usize, problem: String },
 }

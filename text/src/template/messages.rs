@@ -23,21 +23,19 @@ impl Dialect {
 
     /// The error completes a sentence that starts with the message's name.
     pub fn translate(&self, message: &Value) -> Result<Value, String> {
-        let mut fields = message.as_object().ok_or("is not an object")?.clone();
+        let joined = text_of(message)?;
+        let mut fields = message.as_object().cloned().unwrap_or_default();
         // Clients send back `"tool_calls": null`, and templates only ask whether the key is there.
         fields.retain(|key, value| {
             !(value.is_null() || key == "tool_calls" && value.as_array().is_some_and(Vec::is_empty))
         });
-        let role = fields.get("role").and_then(Value::as_str).ok_or("has no role")?;
-        if role == "developer" && !self.knows_developer {
+        if fields["role"] == "developer" && !self.knows_developer {
             fields["role"] = "system".into();
         }
         let wants_null = self.calls_need_null_content && fields.contains_key("tool_calls");
         let content = fields.entry("content").or_insert(if wants_null { Value::Null } else { "".into() });
-        match content {
-            Value::String(_) | Value::Null => {}
-            Value::Array(parts) => *content = join_parts(parts)?.into(),
-            _ => return Err("has content that is neither a string nor a list of parts".to_owned()),
+        if let Some(joined) = joined {
+            *content = joined.into();
         }
         alias_reasoning(&mut fields);
         let calls = fields.get_mut("tool_calls").and_then(Value::as_array_mut);
@@ -47,6 +45,21 @@ impl Dialect {
             .filter_map(|call| call.pointer_mut("/function/arguments"))
             .for_each(parse_arguments);
         Ok(fields.into())
+    }
+}
+
+/// Checks a message, and joins its content if that is a list of parts.
+pub(super) fn text_of(message: &Value) -> Result<Option<String>, String> {
+    message
+        .as_object()
+        .ok_or("is not an object")?
+        .get("role")
+        .and_then(Value::as_str)
+        .ok_or("has no role")?;
+    match &message["content"] {
+        Value::String(_) | Value::Null => Ok(None),
+        Value::Array(parts) => join_parts(parts).map(Some),
+        _ => Err("has content that is neither a string nor a list of parts".to_owned()),
     }
 }
 

@@ -1,7 +1,9 @@
 //! Chat templates, rendered as transformers renders them.
 
 mod environment;
+mod fit;
 mod messages;
+mod plain_tools;
 mod source;
 mod tojson;
 
@@ -12,9 +14,11 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Value};
 use serde_json::{Map, Value as Json};
 
+use self::fit::Abilities;
 use self::messages::Dialect;
 pub(crate) use self::source::combine;
 use crate::quoting::Quoting;
+use crate::reply::{CallFormat, Format};
 use crate::{Error, TextSpec, Tokenizer};
 
 const NAME: &str = "chat template";
@@ -34,6 +38,8 @@ pub struct Chat {
 pub struct ChatTemplate {
     environment: Environment<'static>,
     dialect: Dialect,
+    format: Format,
+    abilities: Abilities,
     named_tokens: BTreeMap<String, String>,
 }
 
@@ -41,11 +47,22 @@ impl ChatTemplate {
     /// Gives `None` for a model that has no template.
     pub fn new(spec: &TextSpec) -> Result<Option<Self>, Error> {
         let Some(source) = spec.chat_template.as_deref().map(source::prepare) else { return Ok(None) };
-        let dialect = Dialect::of(&source);
+        let (dialect, format) = (Dialect::of(&source), Format::of(&source));
         let mut environment = environment::like_transformers()?;
         environment.set_fuel(Some(FUEL));
         environment.add_template_owned(NAME, source)?;
-        Ok(Some(Self { environment, dialect, named_tokens: spec.named_tokens.clone() }))
+        let named_tokens = spec.named_tokens.clone();
+        let mut template =
+            Self { environment, dialect, format, abilities: Abilities::default(), named_tokens };
+        template.abilities = Abilities::of(&template);
+        if !template.abilities.tools && format.calls != Some(CallFormat::Harmony) {
+            template.format.calls = Some(CallFormat::Hermes);
+        }
+        Ok(Some(template))
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        self.format
     }
 
     pub fn render(&self, chat: &Chat) -> Result<String, Error> {

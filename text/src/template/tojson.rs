@@ -1,6 +1,6 @@
 //! The `tojson` filter, which in transformers is Python's `json.dumps`.
 
-use minijinja::value::{Kwargs, ValueKind};
+use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{Error, Value};
 
 use super::environment::failure;
@@ -31,6 +31,12 @@ pub(super) fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
         Writer { json: String::new(), indent, item_separator, key_separator, sort_keys, ensure_ascii };
     writer.value(value, 0)?;
     Ok(writer.json)
+}
+
+/// As the filter writes it with no options.
+pub(super) fn dumps(json: &serde_json::Value) -> String {
+    tojson(&Serde(json).into(), Kwargs::from_iter::<[(&str, Value); 0]>([]))
+        .expect("JSON can be written as JSON")
 }
 
 impl Writer {

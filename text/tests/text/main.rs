@@ -1,6 +1,10 @@
 mod chat;
+mod constraint;
+mod fit;
 mod folder;
 mod gguf;
+mod model;
+mod replies;
 mod stream;
 mod support;
 mod templates;

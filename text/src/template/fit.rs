@@ -1,0 +1,197 @@
+//! Rewrites an agent's chat into one that the template can render whole.
+//!
+//! Every change stays where its message is, so that a chat which only grows keeps its prefix.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::messages::text_of;
+use super::{Chat, ChatTemplate, plain_tools};
+use crate::reply::{CallFormat, Format};
+use crate::{Error, ParserOptions, ReplyParser, Segment, Syntax};
+
+/// Mistral's templates refuse ids of any other length.
+const MISTRAL_ID_LENGTH: usize = 9;
+
+/// Templates refuse or silently drop what they do not know, so these are found by trying.
+#[derive(Default)]
+pub(super) struct Abilities {
+    pub tools: bool,
+    first_system: bool,
+    later_system: bool,
+    two_users_in_a_row: bool,
+}
+
+impl Abilities {
+    pub fn of(template: &ChatTemplate) -> Self {
+        let shows = |roles: &[&str], tools: Option<Value>, in_order: &[&str]| {
+            let message = |(at, role)| json!({"role": role, "content": format!("(probe {at})")});
+            let messages = roles.iter().enumerate().map(message).collect();
+            let prompt =
+                template.render(&Chat { messages, tools, add_generation_prompt: true, ..Chat::default() });
+            prompt.is_ok_and(|prompt| {
+                in_order.iter().try_fold(&*prompt, |rest, text| Some(rest.split_once(text)?.1)).is_some()
+            })
+        };
+        let mut tool = json!({"type": "function", "function": {"name": "probe_tool"}});
+        complete_tool(&mut tool);
+        Self {
+            tools: shows(&["user"], Some(json!([tool])), &["probe_tool"]),
+            two_users_in_a_row: shows(&["user", "user"], None, &["(probe 0)", "(probe 1)"]),
+            first_system: shows(&["system", "user"], None, &["(probe 0)"]),
+            later_system: shows(
+                &["user", "system", "assistant", "user"],
+                None,
+                &["(probe 0)", "(probe 1)", "(probe 2)"],
+            ),
+        }
+    }
+}
+
+impl ChatTemplate {
+    /// A chat that the template takes as it is does not change.
+    pub fn fit(&self, chat: &mut Chat) -> Result<(), Error> {
+        let calls = self.format.calls;
+        if chat.tools.is_some() && calls.is_none() {
+            return Err(Error::UnknownCallFormat);
+        }
+        chat.tools.iter_mut().filter_map(Value::as_array_mut).flatten().for_each(complete_tool);
+        for (index, message) in chat.messages.iter_mut().enumerate() {
+            // Errors must name the client's own message, before any is moved.
+            let text = text_of(message).map_err(|problem| Error::Message { index, problem })?;
+            if let Some(text) = text {
+                message["content"] = text.into();
+            }
+            mend_calls(message, matches!(calls, Some(CallFormat::MistralList | CallFormat::MistralNamed)));
+            if calls == Some(CallFormat::Harmony) && message["role"] == "assistant" {
+                read_channels(message, self.format);
+            }
+        }
+        if !self.abilities.tools {
+            plain_tools::spell_out(chat);
+        } else if calls.is_some_and(|calls| !calls.allows_several()) {
+            chat.messages = one_call_each(std::mem::take(&mut chat.messages));
+        }
+        if !self.abilities.later_system {
+            chat.messages = fold_systems(std::mem::take(&mut chat.messages), &self.abilities);
+        }
+        Ok(())
+    }
+}
+
+/// The API lets a tool leave out what templates take for granted.
+fn complete_tool(tool: &mut Value) {
+    let Some(function) = tool.get_mut("function").and_then(Value::as_object_mut) else { return };
+    function.retain(|_, value| !value.is_null());
+    function.entry("description").or_insert("".into());
+    function.entry("parameters").or_insert_with(|| json!({"type": "object", "properties": {}}));
+}
+
+fn mend_calls(message: &mut Value, shortens_ids: bool) {
+    let shorten = |id: Option<&mut Value>| {
+        if let Some(Value::String(id)) = id.filter(|_| shortens_ids) {
+            let letters = id.replace(|letter: char| !letter.is_ascii_alphanumeric(), "");
+            *id = format!(
+                "{:0>MISTRAL_ID_LENGTH$}",
+                &letters[letters.len().saturating_sub(MISTRAL_ID_LENGTH)..]
+            );
+        }
+    };
+    shorten(message.get_mut("tool_call_id"));
+    for call in message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+        shorten(call.get_mut("id"));
+        let Some(function) = call.get_mut("function").filter(|function| function.is_object()) else {
+            continue;
+        };
+        // A call that was cut short comes back too, and templates need an object.
+        function["arguments"] = match function["arguments"].take() {
+            Value::String(text) => Value::Object(serde_json::from_str(&text).unwrap_or_default()),
+            object @ Value::Object(_) => object,
+            _ => json!({}),
+        };
+    }
+}
+
+/// gpt-oss's template refuses the channels in a text, and both text and reasoning beside a call.
+fn read_channels(message: &mut Value, format: Format) {
+    let names = ["reasoning_content", "thinking", "reasoning"];
+    let mut reasoning = names.iter().find_map(|name| message[name].as_str()).unwrap_or_default().to_owned();
+    let mut text = message["content"].as_str().unwrap_or_default().to_owned();
+    if text.trim_start().starts_with("<|") && text.contains("<|channel|>") {
+        let mut parser =
+            ReplyParser::new(Arc::new(Syntax { format, ..Syntax::default() }), ParserOptions::default());
+        let segments = [parser.push(&std::mem::take(&mut text)), parser.finish(false)].concat();
+        if segments.iter().any(|segment| matches!(segment, Segment::Reasoning(_))) {
+            reasoning.clear();
+        }
+        for segment in segments {
+            match segment {
+                Segment::Reasoning(more) => reasoning += &more,
+                Segment::Text(more) => text += &more,
+                Segment::Call(_) | Segment::Arguments(_) => {}
+            }
+        }
+    }
+    if !reasoning.is_empty() {
+        if !text.is_empty() && message["tool_calls"].get(0).is_some() {
+            reasoning = format!("{reasoning}\n{}", std::mem::take(&mut text));
+        }
+        names.iter().for_each(|name| message[name] = reasoning.as_str().into());
+    }
+    message["content"] = text.into();
+}
+
+/// Turns a message with several calls into several, each followed by its result.
+fn one_call_each(messages: Vec<Value>) -> Vec<Value> {
+    let (mut fitted, mut messages) = (Vec::new(), messages.into_iter().peekable());
+    while let Some(mut message) = messages.next() {
+        let Some(Value::Array(calls)) =
+            message.get_mut("tool_calls").filter(|calls| calls.get(1).is_some()).map(Value::take)
+        else {
+            fitted.push(message);
+            continue;
+        };
+        let mut results =
+            Vec::from_iter(std::iter::from_fn(|| messages.next_if(|next| next["role"] == "tool")));
+        for call in calls {
+            let result = results.iter().position(|result| result["tool_call_id"] == call["id"]);
+            message["tool_calls"] = json!([call]);
+            fitted.push(std::mem::replace(&mut message, json!({"role": "assistant"})));
+            fitted.extend(result.map(|at| results.remove(at)));
+        }
+        fitted.extend(results);
+    }
+    fitted
+}
+
+/// Adds each system message that the template has no place for to the message next to it.
+fn fold_systems(messages: Vec<Value>, abilities: &Abilities) -> Vec<Value> {
+    let is_system = |message: &Value| message["role"] == "system" || message["role"] == "developer";
+    let (mut fitted, mut awaits_user) = (Vec::<Value>::new(), false);
+    for mut message in messages {
+        let must_alternate =
+            !abilities.two_users_in_a_row && fitted.last().is_some_and(|last| last["role"] == "user");
+        let joins = is_system(&message) || (awaits_user || must_alternate) && message["role"] == "user";
+        match fitted.last_mut() {
+            Some(last) if joins && last["role"] != "assistant" => append_text(last, "\n\n", &message),
+            None if abilities.first_system => fitted.push(message),
+            _ => {
+                awaits_user = is_system(&message);
+                if awaits_user {
+                    message["role"] = "user".into();
+                }
+                fitted.push(message);
+            }
+        }
+    }
+    fitted
+}
+
+pub(super) fn append_text(message: &mut Value, separator: &str, other: &Value) {
+    let more = other["content"].as_str().unwrap_or_default();
+    match &mut message["content"] {
+        Value::String(text) if !text.is_empty() => text.extend([separator, more]),
+        content => *content = more.into(),
+    }
+}
