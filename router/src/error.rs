@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
-    status: StatusCode,
+    pub status: StatusCode,
     /// Stable, for programs. Unlike the message it never quotes the request, so it may be logged.
     pub code: &'static str,
     message: String,

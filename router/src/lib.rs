@@ -22,6 +22,7 @@ mod reply;
 mod request;
 pub mod routing;
 mod sampling;
+mod shape;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

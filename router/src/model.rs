@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use reprise_control_plane::HashedPrompt;
 use reprise_proto::{LogitBias, ModelCard, PrefixHash, Sampling, Token};
-use reprise_text::{ChatTemplate, TextSpec, Tokenizer};
+use reprise_text::{ChatTemplate, Grammars, Syntax, TextSpec, Tokenizer};
 use serde_json::{Map, Value};
 use tower::BoxError;
 
@@ -20,7 +20,9 @@ pub struct Model {
     pub vocab_size: u32,
     /// When this router first saw it, in Unix time.
     pub created: u64,
-    pub tokenizer: Tokenizer,
+    pub tokenizer: Arc<Tokenizer>,
+    pub syntax: Arc<Syntax>,
+    pub grammars: Grammars,
     /// These three are empty if the model has none.
     pub template_source: String,
     pub bos_token: String,
@@ -37,18 +39,22 @@ pub struct Model {
 impl Model {
     pub fn new(card: ModelCard) -> Result<Self, BoxError> {
         let spec: TextSpec = serde_json::from_slice(&card.text_spec)?;
+        let (tokenizer, template) = (Arc::new(Tokenizer::new(&spec)?), ChatTemplate::new(&spec));
+        let syntax = template.iter().flatten().next().map(|template| Syntax::new(template, &tokenizer));
         Ok(Self {
             name: card.name,
             vocab_size: card.vocab_size,
             created: unix_time(),
-            tokenizer: Tokenizer::new(&spec)?,
+            syntax: Arc::new(syntax.unwrap_or_default()),
+            grammars: Grammars::new(tokenizer.clone(), spec.end_tokens.clone()),
+            tokenizer,
             template_source: spec.chat_template.clone().unwrap_or_default(),
             bos_token: spec.named_token("bos_token").unwrap_or_default().to_owned(),
             eos_token: spec.named_token("eos_token").unwrap_or_default().to_owned(),
             request_defaults: Arc::new(serde_json::from_slice(&card.request_defaults)?),
             default_settings: default_settings(&card.request_defaults)?,
             id: card.model_id,
-            template: ChatTemplate::new(&spec),
+            template,
         })
     }
 

@@ -3,6 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use reprise_proto::{Miss, Token};
+use reprise_text::Segment;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -20,7 +21,10 @@ pub struct Progress {
 /// or a stop string may be under way.
 #[derive(Default)]
 pub struct Piece {
+    /// Of a raw prompt's reply.
     pub text: String,
+    /// Of a chat's.
+    pub segments: Vec<Segment>,
     pub tokens: Vec<Token>,
     /// So far, if the request wants timings with every token.
     pub work: Option<Work>,
@@ -29,6 +33,7 @@ pub struct Piece {
 impl Piece {
     pub fn append(&mut self, next: Self) {
         self.text += &next.text;
+        next.segments.into_iter().for_each(|segment| segment.append_to(&mut self.segments));
         self.tokens.extend(next.tokens);
     }
 }
@@ -37,7 +42,9 @@ impl Piece {
 pub enum Finish {
     EndOfReply,
     StopString(String),
+    /// A call that is cut short, by whatever, counts as this too.
     Length,
+    ToolCalls,
 }
 
 impl Finish {
@@ -45,6 +52,7 @@ impl Finish {
         match self {
             Self::EndOfReply | Self::StopString(_) => "stop",
             Self::Length => "length",
+            Self::ToolCalls => "tool_calls",
         }
     }
 }
@@ -136,6 +144,7 @@ impl Work {
 pub struct Ending {
     pub finish: Finish,
     pub work: Work,
+    pub reasoning_tokens: usize,
 }
 
 pub fn unix_time() -> u64 {

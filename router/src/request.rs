@@ -3,7 +3,10 @@
 use reprise_text::Chat;
 use serde::Serialize;
 
+use crate::error::ApiError;
+use crate::model::Model;
 use crate::sampling::SamplingSettings;
+use crate::shape::Shape;
 
 pub struct Request {
     /// At least one.
@@ -15,6 +18,14 @@ impl Request {
     /// Over all prompts.
     pub fn choices(&self) -> usize {
         self.prompts.len() * self.settings.choices
+    }
+
+    /// With its chat in a form that the model's template takes.
+    pub fn fitted_to(mut self, model: &Model) -> Result<Self, ApiError> {
+        if let [Prompt::Chat(chat)] = &mut self.prompts[..] {
+            model.template()?.fit(chat).map_err(ApiError::invalid)?;
+        }
+        Ok(self)
     }
 }
 
@@ -60,6 +71,8 @@ pub struct Settings {
     /// In seconds, in place of the router's own.
     #[serde(skip)]
     pub keep_alive_interval: Option<f64>,
+    #[serde(skip)]
+    pub shape: Shape,
 }
 
 pub fn or_minus_one<T: Serialize, S: serde::Serializer>(

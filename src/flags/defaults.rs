@@ -86,6 +86,9 @@ pub struct DefaultFlags {
     /// More variables for the chat template, as a JSON object
     #[arg(long, env = "REPRISE_CHAT_TEMPLATE_KWARGS", value_name = "JSON", value_parser = object)]
     chat_template_kwargs: Option<Map<String, Value>>,
+    /// Where a chat completion has its reasoning: `none` leaves it in the content, and `deepseek-legacy` in both
+    #[arg(long, env = "REPRISE_REASONING_FORMAT", value_name = "FORMAT", value_parser = ["auto", "deepseek", "deepseek-legacy", "none"])]
+    reasoning_format: Option<String>,
 }
 
 impl DefaultFlags {

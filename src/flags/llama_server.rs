@@ -28,7 +28,6 @@ const FLAGS: &[(&str, Meaning)] = &[
     ("--ssl-key-file", Ours("--tls-key-file")),
     ("-ngl --gpu-layers --n-gpu-layers", GpuLayers),
     ("-ctk --cache-type-k -ctv --cache-type-v", Only(&["f16"])),
-    ("--reasoning-format", Only(&["none"])),
     ("--reasoning-budget", Only(&["-1"])),
     ("--mirostat", Only(&["0"])),
     ("-fa --flash-attn -fit --fit", NeedlessSwitch),

@@ -17,7 +17,7 @@ fn a_tuned_launch_line_starts_and_one_log_line_names_what_is_ignored() {
     );
     assert_eq!(
         Process::start(&format!("serve --port 0 {flags}")).await_log("does not need: ").unwrap(),
-        "--numa --cont-batching --reasoning-format --jinja --mlock -fa --no-mmap --cache-reuse --swa-checkpoints --swa-full -sps"
+        "--numa --cont-batching --jinja --mlock -fa --no-mmap --cache-reuse --swa-checkpoints --swa-full -sps"
     );
     let props = Server::serve(&flags).client.get("/props").1;
     assert_eq!([&props["total_slots"], &props["default_generation_settings"]["n_ctx"]], [8, 8192]);
@@ -150,7 +150,7 @@ fn what_sillytavern_and_open_webui_send_is_served_unless_it_switches_on_what_we_
     for (route, request) in [(NATIVE, with(&silly_tavern, more)), (CHAT, open_webui)] {
         assert_eq!(client.ask(route, &request).one("/timings/predicted_n"), 7);
         for (name, value) in
-            [("mirostat", json!(2)), ("grammar", json!("root ::= \"a\"")), ("lora", json!([{"id": 0}]))]
+            [("mirostat", json!(2)), ("grammar_lazy", json!(true)), ("lora", json!([{"id": 0}]))]
         {
             client.ask(route, &with(&request, json!({name: value}))).assert_refused(&[name, "not supported"]);
         }

@@ -1,5 +1,6 @@
 //! Black-box tests: they start the `reprise` binary and speak HTTP to it.
 
+mod agents;
 mod authority;
 mod bad_input;
 mod bench;
@@ -31,6 +32,7 @@ mod routers;
 mod routes;
 mod sampling;
 mod streaming;
+mod structured;
 mod tiers;
 mod traces;
 mod waiting;

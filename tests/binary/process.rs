@@ -199,6 +199,7 @@ impl Client {
         let response = self.send(path, &body.to_string());
         assert_eq!(response.status(), 200);
         let lines = BufReader::new(response.into_body().into_reader()).lines().map(Result::unwrap);
+        let lines = lines.filter(|line| line != "data: [DONE]");
         lines.filter_map(|line| Some(serde_json::from_str(line.strip_prefix("data: ")?).unwrap()))
     }
 }

@@ -7,6 +7,7 @@ mod advertiser;
 mod budget;
 pub mod cache;
 mod condition;
+mod constraint;
 mod error;
 mod handle;
 mod launch;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use reprise_engine::{FileFormat, ModelFiles, Quantization};
 use reprise_proto::ModelCard;
-use reprise_text::{ChatTemplate, TextSpec, Tokenizer};
+use reprise_text::{ChatTemplate, Grammars, TextSpec, Tokenizer};
 use serde_json::{Map, Value};
 
 use crate::Error;
+use crate::constraint::Compiler;
 
 pub struct Model {
     pub(crate) files: ModelFiles,
@@ -19,6 +20,7 @@ pub struct Model {
     /// The bytes of each token.
     pub(crate) spellings: Vec<Box<[u8]>>,
     pub(crate) control_tokens: HashSet<u32>,
+    pub(crate) compiler: Compiler,
 }
 
 /// The flags that change what is computed from a model's files.
@@ -52,6 +54,7 @@ impl Model {
         let (spellings, control_tokens) =
             (tokenizer.spellings().map(Box::from).collect(), tokenizer.control_tokens().collect());
         ChatTemplate::new(&text)?;
+        let compiler = Compiler::new(Grammars::new(Arc::new(tokenizer), text.end_tokens.clone()));
 
         let text_spec = serde_json::to_vec(&text).expect("a text spec is plain data");
         let model_id =
@@ -59,7 +62,7 @@ impl Model {
         let request_defaults = recommended(&files)?.into_iter().chain(request_defaults);
         let request_defaults = Value::from_iter(request_defaults).to_string().into_bytes();
         let card = ModelCard { name, model_id, vocab_size: 0, text_spec, request_defaults };
-        Ok(Arc::new(Self { files, card, end_tokens: text.end_tokens, spellings, control_tokens }))
+        Ok(Arc::new(Self { files, card, end_tokens: text.end_tokens, spellings, control_tokens, compiler }))
     }
 
     /// As in the model's card.

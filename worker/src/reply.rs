@@ -5,11 +5,13 @@ use std::time::Instant;
 
 use reprise_proto::generate_event::Event;
 use reprise_proto::{FinishReason, Finished, GenerateEvent, Prefilled, Progress, Sampling, Token};
+use reprise_text::Matcher;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tonic::Status;
 
 use crate::Model;
 use crate::condition::draining;
+use crate::constraint::refusal;
 use crate::sampler::{self, History, Logits, Sampler};
 use crate::scheduler::Sequence;
 
@@ -37,6 +39,8 @@ impl ReplySettings {
 }
 
 pub struct Reply {
+    /// Set if the reply has a grammar.
+    pub matcher: Option<Box<Matcher>>,
     settings: ReplySettings,
     events: mpsc::Sender<Result<GenerateEvent, Status>>,
     /// When it took a slot, and from the first token on, when its prompt was done.
@@ -50,7 +54,14 @@ impl Reply {
         // Room for the whole reply, allocated only as it fills: a slow reader never holds up a slot.
         let (events, receiver) = mpsc::channel(settings.max_events() + MAX_UNREAD_PROGRESS);
         (
-            Self { settings, events, since: None, reported_progress: None, _place_in_queue: place_in_queue },
+            Self {
+                matcher: None,
+                settings,
+                events,
+                since: None,
+                reported_progress: None,
+                _place_in_queue: place_in_queue,
+            },
             receiver,
         )
     }
@@ -83,7 +94,8 @@ impl Reply {
 
     /// How many of the highest logits it needs, unless it needs them all.
     pub fn shortlist_length(&self) -> Option<usize> {
-        let needs_all = self.settings.top_logprobs.is_some() && !self.settings.logprobs_after_stages;
+        let needs_all = self.matcher.is_some()
+            || self.settings.top_logprobs.is_some() && !self.settings.logprobs_after_stages;
         sampler::shortlist_length(&self.settings.sampling).filter(|_| !needs_all)
     }
 
@@ -100,18 +112,15 @@ impl Reply {
             }));
             reply.since = Some(Instant::now());
         }
-        let reply = &sequence.owner;
-        let ReplySettings { sampling, max_tokens, top_logprobs, model, .. } = &reply.settings;
-        if *max_tokens == 0 {
+        if reply.settings.max_tokens == 0 {
             return reply.finish(FinishReason::Length);
         }
-        let generated = reply.settings.earlier_tokens + index;
-        let history = History { tokens: sequence.tokens(), generated, spellings: &model.spellings };
-        let Some(id) = sampler.sample(logits, sampling, history) else {
-            let cause = "no token can be chosen: all are banned, or the model's logits are not finite";
-            let _ = reply.events.try_send(Err(Status::invalid_argument(cause)));
-            return None;
-        };
+        let mut matcher = reply.matcher.take();
+        let chosen = Self::choose(sequence, matcher.as_deref_mut(), logits, sampler);
+        sequence.owner.matcher = matcher;
+        let reply = &sequence.owner;
+        let ReplySettings { max_tokens, top_logprobs, model, .. } = &reply.settings;
+        let id = chosen.map_err(|status| reply.events.try_send(Err(status))).ok()?;
         let logprobs = top_logprobs.map(|count| match reply.settings.logprobs_after_stages {
             true => sampler.logprobs_after_stages(logits, id, count),
             false => sampler.logprobs(logits, id, count),
@@ -126,6 +135,27 @@ impl Reply {
         } else {
             Some(id)
         }
+    }
+
+    fn choose(
+        sequence: &Sequence<Self>,
+        mut matcher: Option<&mut Matcher>,
+        logits: Logits<'_>,
+        sampler: &mut Sampler,
+    ) -> Result<u32, Status> {
+        let ReplySettings { sampling, earlier_tokens, model, .. } = &sequence.owner.settings;
+        let generated = earlier_tokens + sequence.generated_tokens();
+        let history = History { tokens: sequence.tokens(), generated, spellings: &model.spellings };
+        let mask = matcher.as_mut().map(|matcher| matcher.mask()).transpose().map_err(refusal)?;
+        let id = sampler.sample_among(mask, logits, sampling, history).ok_or_else(|| {
+            Status::invalid_argument(
+                "no token can be chosen: all are banned, or the model's logits are not finite",
+            )
+        })?;
+        if let Some(matcher) = matcher.filter(|_| !model.end_tokens.contains(&id)) {
+            matcher.advance(id).map_err(refusal)?;
+        }
+        Ok(id)
     }
 
     fn finish(&self, reason: FinishReason) -> Option<u32> {

@@ -124,9 +124,10 @@ impl Worker {
         self.check_open()?;
         let settings = self.check(&request).map_err(Status::invalid_argument)?;
         let tenant = Tenant { id: request.tenant, weight: request.weight };
+        let replica = self.replica(request.replica)?;
+        let (mut reply, events) = Reply::new(settings, replica.take_place()?);
+        reply.matcher = self.model.compiler.matcher(&request).await?;
         let GenerateRequest { replica: index, namespace, prompt, skip_cache, source, .. } = request;
-        let replica = self.replica(index)?;
-        let (reply, events) = Reply::new(settings, replica.take_place()?);
 
         tracing::debug!(id = %trace.request_id, replica = index, prompt = prompt.len(), "accepted");
         replica
@@ -153,7 +154,7 @@ impl Worker {
         if let Some(count) = request.top_logprobs.filter(|&count| count > MAX_TOP_LOGPROBS) {
             return Err(format!("{count} top logprobs were asked for; the limit is {MAX_TOP_LOGPROBS}"));
         }
-        if request.ignore_eos {
+        if request.ignore_eos && request.grammar.is_none() {
             let known = self.model.end_tokens.iter().filter(|&&token| (token as usize) < vocabulary);
             sampling.logit_bias.extend(known.map(|&token| LogitBias { token, bias: f32::NEG_INFINITY }));
         }

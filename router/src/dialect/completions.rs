@@ -33,8 +33,8 @@ impl Dialect for Completions {
             .whole(job, replies, work, |index, reply| choice(job, reply, &mut self.text_offsets[index]))
     }
 
-    fn progress(&mut self, job: &Job, index: usize, progress: &Progress) -> Event {
-        self.envelope.progress(job, index, json!({"text": "", "logprobs": null}), progress)
+    fn progress(&mut self, job: &Job, index: usize, progress: &Progress) -> Option<Event> {
+        Some(self.envelope.progress(job, index, json!({"text": "", "logprobs": null}), progress))
     }
 
     fn piece(&mut self, job: &Job, index: usize, piece: &Piece) -> Vec<Event> {
@@ -42,8 +42,8 @@ impl Dialect for Completions {
         Vec::from_iter(choice.map(|choice| self.envelope.chunk(job, index, choice, piece.work.as_ref())))
     }
 
-    fn end(&mut self, job: &Job, index: usize, ending: &Ending) -> Event {
-        self.envelope.end(job, index, json!({"text": "", "logprobs": null}), ending)
+    fn end(&mut self, job: &Job, index: usize, ending: &Ending) -> Vec<Event> {
+        vec![self.envelope.end(job, index, json!({"text": "", "logprobs": null}), ending)]
     }
 
     fn close(&self, job: &Job, work: &Work) -> Vec<Event> {

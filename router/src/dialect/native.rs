@@ -52,18 +52,18 @@ impl Dialect for Native {
         if replies.len() == 1 { bodies.next().into() } else { bodies.collect() }
     }
 
-    fn progress(&mut self, job: &Job, index: usize, progress: &Progress) -> Event {
+    fn progress(&mut self, job: &Job, index: usize, progress: &Progress) -> Option<Event> {
         let mut body = self.body(job, index, &Piece::default());
         body["prompt_progress"] = json!(progress);
-        event(&body)
+        Some(event(&body))
     }
 
     fn piece(&mut self, job: &Job, index: usize, piece: &Piece) -> Vec<Event> {
         vec![event(&self.body(job, index, piece))]
     }
 
-    fn end(&mut self, job: &Job, index: usize, ending: &Ending) -> Event {
-        event(&self.last(job, index, &Piece::default(), ending))
+    fn end(&mut self, job: &Job, index: usize, ending: &Ending) -> Vec<Event> {
+        vec![event(&self.last(job, index, &Piece::default(), ending))]
     }
 }
 
@@ -92,9 +92,15 @@ impl Native {
         body
     }
 
-    fn last(&mut self, job: &Job, index: usize, piece: &Piece, Ending { finish, work }: &Ending) -> Value {
+    fn last(
+        &mut self,
+        job: &Job,
+        index: usize,
+        piece: &Piece,
+        Ending { finish, work, .. }: &Ending,
+    ) -> Value {
         let (stop_type, stopping_word) = match finish {
-            Finish::EndOfReply => ("eos", ""),
+            Finish::EndOfReply | Finish::ToolCalls => ("eos", ""),
             Finish::StopString(word) => ("word", word.as_str()),
             Finish::Length => ("limit", ""),
         };

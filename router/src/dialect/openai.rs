@@ -92,7 +92,9 @@ fn numbered(index: usize, mut choice: Value, ending: Option<&Ending>) -> Value {
 
 /// A token whose text is held back makes no chunk, unless it has log probabilities to deliver.
 pub fn is_worth_a_chunk(piece: &Piece) -> bool {
-    !piece.text.is_empty() || piece.tokens.iter().any(|token| token.logprob.is_some())
+    !piece.text.is_empty()
+        || !piece.segments.is_empty()
+        || piece.tokens.iter().any(|token| token.logprob.is_some())
 }
 
 fn usage(work: &Work) -> Value {

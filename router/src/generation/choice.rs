@@ -10,6 +10,7 @@ use reprise_text::TextStream;
 use super::Output;
 use super::job::Job;
 use super::lines::Lines;
+use super::parts::Parts;
 use super::relay::{Relay, Relayed};
 use crate::error::ApiError;
 use crate::reply::{Ending, Finish, Piece, Progress, Work};
@@ -22,6 +23,8 @@ pub struct Choice {
     state: State,
     text: TextStream,
     lines: Lines,
+    /// For a chat.
+    parts: Option<Parts>,
     last_token_at: Option<Instant>,
     /// From the reply's start to that of the present worker's part in it.
     earlier_ms: f64,
@@ -41,6 +44,7 @@ impl Choice {
             state: State::Running(Box::new(Relay::new(job.clone(), index))),
             text: job.text.clone(),
             lines: Lines::default(),
+            parts: job.plan.parser.clone().map(Parts::new),
             last_token_at: None,
             earlier_ms: 0.0,
             was_dispatched: false,
@@ -67,7 +71,12 @@ impl Choice {
                     self.receive(relayed)
                 }
                 State::Finished(finish) => {
-                    return Ok(Output::End(Ending { finish: finish.clone(), work: self.work.clone() }));
+                    let reasoning_tokens = self.parts.as_ref().map_or(0, |parts| parts.reasoning_tokens);
+                    return Ok(Output::End(Ending {
+                        finish: finish.clone(),
+                        work: self.work.clone(),
+                        reasoning_tokens,
+                    }));
                 }
             };
             if let Some(finish) = finish {
@@ -126,26 +135,32 @@ impl Choice {
         self.work.generated_tokens += 1;
         self.work.generation_ms = self.earlier_ms + token.elapsed_ms;
         self.last_token_at = Some(Instant::now());
-        let text = self.text.push(self.job.model().text_bytes(&token, token.id));
-        self.release(text, vec![token])
+        let model = self.job.model();
+        let marker = self.parts.as_mut().and_then(|parts| parts.marker(model, &token));
+        let text = self.text.push(marker.unwrap_or_else(|| model.text_bytes(&token, token.id)));
+        self.release(text, vec![token], None)
     }
 
     fn flush(&mut self, finish: Finish) -> (Option<Output>, Option<Finish>) {
         let text = self.text.finish();
-        let (output, earlier) = self.release(text, Vec::new());
-        (output, earlier.or(Some(finish)))
+        self.release(text, Vec::new(), Some(finish))
     }
 
-    /// Gives a finish too if the text has brought one about.
-    fn release(&mut self, mut text: String, tokens: Vec<Token>) -> (Option<Output>, Option<Finish>) {
-        let finish = match self.lines.cut(&mut text, self.work.generation_ms, &self.job.settings) {
+    /// A finish that the text brings about comes before the worker's.
+    fn release(
+        &mut self,
+        mut text: String,
+        tokens: Vec<Token>,
+        finish: Option<Finish>,
+    ) -> (Option<Output>, Option<Finish>) {
+        let mut finish = match self.lines.cut(&mut text, self.work.generation_ms, &self.job.settings) {
             true => Some(Finish::Length),
-            false => self.text.stopped().map(|stop| Finish::StopString(stop.to_owned())),
+            false => self.text.stopped().map(|stop| Finish::StopString(stop.to_owned())).or(finish),
         };
         let work = self.job.settings.timings_per_token.then(|| self.work.clone());
-        (
-            (!text.is_empty() || !tokens.is_empty()).then_some(Output::Piece(Piece { text, tokens, work })),
-            finish,
-        )
+        let segments = self.parts.as_mut().map(|parts| parts.read(&std::mem::take(&mut text), &mut finish));
+        let piece = Piece { text, segments: segments.unwrap_or_default(), tokens, work };
+        let is_empty = piece.text.is_empty() && piece.segments.is_empty() && piece.tokens.is_empty();
+        ((!is_empty).then_some(Output::Piece(piece)), finish)
     }
 }

@@ -15,6 +15,7 @@ use crate::gateway::Caller;
 use crate::model::Model;
 use crate::reply::unix_time;
 use crate::request::{Request, Settings};
+use crate::shape::Plan;
 
 /// Its choices are numbered through all its prompts: those of the first, then those of the second.
 pub struct Job {
@@ -27,6 +28,7 @@ pub struct Job {
     pub(super) pool: Arc<Pool>,
     /// With nothing in it yet. Each choice takes a clone.
     pub(super) text: TextStream,
+    pub(super) plan: Plan,
     /// How long it waits for a worker when there is none.
     pub(super) patience: Duration,
     losses: Mutex<Losses>,
@@ -45,14 +47,15 @@ impl Job {
         request: Request,
         patience: Duration,
     ) -> Result<Self, ApiError> {
-        let Request { prompts, settings } = request;
+        let Request { prompts, settings } = request.fitted_to(&pool.model)?;
         let context_size = pool.context_size().ok_or_else(|| ApiError::unavailable("no worker is ready"))?;
         let (namespace, sampling) = (caller.namespace(salt), pool.model.sampling(&settings.sampling)?);
         let prompts = prompts.iter().map(|prompt| match pool.model.encode(prompt, &namespace)? {
             prompt if fits(&prompt, context_size) => Ok(prompt),
             prompt => Err(ApiError::context_exceeded(prompt.tokens().len(), context_size)),
         });
-        let prompts = prompts.collect::<Result<_, _>>()?;
+        let prompts = prompts.collect::<Result<Vec<_>, _>>()?;
+        let plan = settings.shape.plan(&pool.model, prompts[0].tokens())?;
         let (created, text) = (unix_time(), TextStream::new(settings.stops.clone()));
         Ok(Self {
             request_id,
@@ -63,6 +66,7 @@ impl Job {
             context_size,
             pool,
             text,
+            plan,
             patience,
             losses: Mutex::default(),
             prompts,
@@ -114,6 +118,7 @@ impl Job {
             max_tokens: settings.max_tokens.map(|limit| limit.saturating_sub(generated.len() as u32)),
             sampling: Some(Sampling { choice: draws as u32, ..self.sampling.clone() }),
             top_logprobs: settings.top_logprobs,
+            grammar: self.plan.grammar.clone(),
             ignore_eos: settings.ignore_eos,
             skip_cache: leads && !settings.cache_prompt,
             report_progress: leads && settings.stream && settings.return_progress,

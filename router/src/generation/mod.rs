@@ -4,6 +4,7 @@ mod choice;
 mod job;
 mod lines;
 mod losses;
+mod parts;
 mod relay;
 
 use std::sync::Arc;

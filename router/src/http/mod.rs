@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 
 use crate::Config;
 use crate::cluster::Cluster;
-use crate::dialect::{ChatCompletions, Completions, Dialect, Native};
+use crate::dialect::{ChatCompletions, Completions, Dialect, Messages, Native, Responses, in_anthropic_form};
 use crate::drain::Drain;
 use crate::error::ApiError;
 use crate::gateway::Gateway;
@@ -46,6 +46,9 @@ pub fn app(cluster: Arc<Cluster>, gateway: Arc<Gateway>, config: Config, drain: 
         .route(ChatCompletions::ROUTE, post(generate::<ChatCompletions>))
         .route(Completions::ROUTE, post(generate::<Completions>))
         .route(Native::ROUTE, post(generate::<Native>))
+        .route(Messages::ROUTE, post(generate::<Messages>))
+        .route(Responses::ROUTE, post(generate::<Responses>))
+        .route("/v1/messages/count_tokens", post(text::count_tokens))
         .route("/tokenize", post(text::tokenize))
         .route("/detokenize", post(text::detokenize))
         .route("/apply-template", post(text::apply_template))
@@ -68,6 +71,7 @@ pub fn app(cluster: Arc<Cluster>, gateway: Arc<Gateway>, config: Config, drain: 
         .guard(routes)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(assign_request_id))
+        .layer(middleware::from_fn(in_anthropic_form))
         .layer(middleware::from_fn_with_state(metrics.clone(), count_responses))
         .with_state(App {
             cluster,

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::http::HeaderValue;
-use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::dialect::{Dialect, event};
+use crate::dialect::Dialect;
 use crate::error::ApiError;
 use crate::generation::{Generation, Job, Output};
 use crate::reply::Piece;
@@ -38,7 +38,8 @@ pub async fn plain<D: Dialect>(
     let replies = replies.into_iter().map(|(reply, ending)| (reply, ending.expect("every choice has ended")));
     let (replies, work) = (Vec::from_iter(replies), generation.work().clone());
     // With log probabilities, a long reply is megabytes of JSON.
-    let write = move || from_worker(&work.worker, Json(dialect.whole(&job, &replies, &work)));
+    let write =
+        move || from_worker(&work.worker, (warning(&dialect), Json(dialect.whole(&job, &replies, &work))));
     spawn_blocking(write).await.map_err(ApiError::internal)
 }
 
@@ -65,16 +66,17 @@ pub async fn streamed<D: Dialect>(
     };
     let first = timeout(interval.unwrap_or(Duration::MAX), first).await.unwrap_or(Ok(None))?;
 
+    let warning = warning(&dialect);
     let mut writer = Writer { dialect, job, generation };
-    let mut opening = writer.dialect.open(&writer.job);
+    let mut opening = writer.dialect.open(&writer.job, writer.generation.work());
     opening.extend(first.into_iter().flat_map(|(index, output)| writer.events(index, output)));
     let rest = stream::unfold(Some(writer), async |writer| Some(writer?.next().await));
     let body = Sse::new(stream::iter(opening).chain(rest.flat_map(stream::iter)).map(Ok::<_, Infallible>));
     let body = match interval {
-        Some(interval) => body.keep_alive(KeepAlive::new().interval(interval)).into_response(),
+        Some(interval) => body.keep_alive(D::keep_alive().interval(interval)).into_response(),
         None => body.into_response(),
     };
-    let response = ([("x-accel-buffering", "no")], body);
+    let response = ([("x-accel-buffering", "no")], warning, body);
     Ok(match worker {
         Some(worker) => from_worker(&worker, response),
         None => response.into_response(),
@@ -92,7 +94,7 @@ impl<D: Dialect> Writer<D> {
     async fn next(mut self) -> (Vec<Event>, Option<Self>) {
         match self.generation.next().await {
             Some(Ok((index, output))) => (self.events(index, output), Some(self)),
-            Some(Err(error)) => (vec![event(&error.to_json())], None),
+            Some(Err(error)) => (vec![self.dialect.fail(&self.job, &error)], None),
             None => (self.dialect.close(&self.job, self.generation.work()), None),
         }
     }
@@ -100,11 +102,15 @@ impl<D: Dialect> Writer<D> {
     fn events(&mut self, index: usize, output: Output) -> Vec<Event> {
         match output {
             Output::Dispatched(_) => Vec::new(),
-            Output::Progress(progress) => vec![self.dialect.progress(&self.job, index, &progress)],
+            Output::Progress(progress) => Vec::from_iter(self.dialect.progress(&self.job, index, &progress)),
             Output::Piece(piece) => self.dialect.piece(&self.job, index, &piece),
-            Output::End(ending) => vec![self.dialect.end(&self.job, index, &ending)],
+            Output::End(ending) => self.dialect.end(&self.job, index, &ending),
         }
     }
+}
+
+fn warning(dialect: &impl Dialect) -> Option<[(&'static str, String); 1]> {
+    dialect.warning().map(|warning| [("x-reprise-warning", warning)])
 }
 
 fn from_worker(name: &str, response: impl IntoResponse) -> Response {

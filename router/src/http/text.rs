@@ -3,13 +3,17 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use reprise_text::Chat;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::App;
 use super::body::{self, Body};
+use crate::dialect::{Dialect, Messages};
 use crate::error::ApiError;
+use crate::model::Model;
 use crate::parse;
+use crate::request::{Prompt, Request};
 
 #[derive(Serialize)]
 struct Tokens<T> {
@@ -65,11 +69,26 @@ pub async fn detokenize(State(app): State<App>, body: Body) -> Result<Response, 
 
 pub async fn apply_template(State(app): State<App>, body: Body) -> Result<Response, ApiError> {
     body::read(app, body, |pool, fields| {
-        let mut chat = parse::chat(fields)?;
-        chat.tools =
-            fields.take::<Vec<Value>>("tools", "a list")?.filter(|tools| !tools.is_empty()).map(Value::Array);
+        let chat = fitted(parse::chat_request(fields, None)?, &pool.model)?;
         let prompt = pool.model.template()?.render(&chat).map_err(ApiError::invalid)?;
         Ok(Json(json!({"prompt": prompt})).into_response())
     })
     .await
+}
+
+pub async fn count_tokens(State(app): State<App>, body: Body) -> Result<Response, ApiError> {
+    body::read(app, body, |pool, fields| {
+        let chat = fitted(Messages::read(fields)?.1, &pool.model)?;
+        let tokens =
+            pool.model.template()?.encode(&pool.model.tokenizer, &chat).map_err(ApiError::invalid)?;
+        Ok(Json(json!({"input_tokens": tokens.len()})).into_response())
+    })
+    .await
+}
+
+fn fitted(request: Request, model: &Model) -> Result<Chat, ApiError> {
+    match request.fitted_to(model)?.prompts.pop() {
+        Some(Prompt::Chat(chat)) => Ok(chat),
+        _ => Err(ApiError::internal("the request is not a chat")),
+    }
 }

@@ -45,6 +45,15 @@ impl Fields {
         self.given.get(name).filter(|value| !value.is_null()).or(self.default_of(name))
     }
 
+    pub fn is_given(&self, name: &str) -> bool {
+        self.given.get(name).is_some_and(|value| !value.is_null())
+    }
+
+    /// For a dialect that translates its own fields into another's.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.given.insert(name.to_owned(), value.into());
+    }
+
     pub fn take_value(&mut self, name: &str) -> Option<Value> {
         self.given
             .swap_remove(name)

@@ -1,16 +1,21 @@
 //! Reads the parts of a request that all dialects share.
 
+mod answer;
+mod chat;
 mod fields;
 mod prompt;
 mod samplers;
 mod sampling;
+mod tools;
 mod unsupported;
 
 use reprise_proto::MAX_TOP_LOGPROBS;
 use serde_json::Value;
 
+pub use answer::set_format;
+pub use chat::chat_request;
 pub use fields::Fields;
-pub use prompt::{chat, raw_prompts};
+pub use prompt::raw_prompts;
 
 use crate::error::ApiError;
 use crate::request::{Prompt, Request, Settings};
@@ -58,6 +63,7 @@ pub fn settings(fields: &mut Fields, penalty_scope: PenaltyScope) -> Result<Sett
         return_progress: fields.flag("return_progress")?.unwrap_or(false),
         timings_per_token: fields.flag("timings_per_token")?.unwrap_or(false),
         keep_alive_interval: fields.take("sse_ping_interval", "a number of seconds")?,
+        shape: answer::shape(fields)?,
     })
 }
 
@@ -96,7 +102,11 @@ fn stops(fields: &mut Fields) -> Result<Vec<String>, ApiError> {
         Some(Value::String(stop)) => vec![stop.clone()],
         _ => fields.take("stop", "a string or a list of strings")?.unwrap_or_default(),
     };
-    bounded("stop", stops, MAX_STOPS, MAX_STOP_BYTES)
+    bounded_stops("stop", stops)
+}
+
+pub fn bounded_stops(name: &'static str, stops: Vec<String>) -> Result<Vec<String>, ApiError> {
+    bounded(name, stops, MAX_STOPS, MAX_STOP_BYTES)
 }
 
 pub fn bounded(

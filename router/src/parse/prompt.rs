@@ -1,24 +1,10 @@
-//! Prompts: a chat, or raw ones of text, token ids or a mix.
+//! Raw prompts: text, token ids or a mix.
 
-use reprise_text::Chat;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::Fields;
 use crate::error::ApiError;
 use crate::request::{Part, Prompt};
-
-pub fn chat(fields: &mut Fields) -> Result<Chat, ApiError> {
-    let messages = fields.take::<Vec<Value>>("messages", "a list")?.filter(|messages| !messages.is_empty());
-    let mut kwargs =
-        fields.default_of("chat_template_kwargs").and_then(Value::as_object).cloned().unwrap_or_default();
-    kwargs.extend(fields.take::<Map<_, _>>("chat_template_kwargs", "an object")?.unwrap_or_default());
-    Ok(Chat {
-        messages: messages.ok_or_else(|| ApiError::field("messages", "must hold at least one message"))?,
-        tools: None,
-        add_generation_prompt: fields.flag("add_generation_prompt")?.unwrap_or(true),
-        kwargs,
-    })
-}
 
 pub fn raw_prompts(fields: &mut Fields) -> Result<Vec<Prompt>, ApiError> {
     match fields.take_value("prompt").ok_or_else(|| ApiError::field("prompt", "is required"))? {

@@ -29,9 +29,9 @@ fn a_bad_or_unsupported_field_is_named_before_any_stream_starts() {
         ("samplers", json!("k".repeat(33)), "32"),
         ("dry_sequence_breakers", json!(vec!["x"; 65]), "64"),
         ("mirostat", json!(2), "not supported"),
-        ("tools", json!([{"type": "function"}]), "not supported"),
-        ("response_format", json!({"type": "json_object"}), "not supported"),
-        ("grammar", json!("root ::= \"a\""), "not supported"),
+        ("tools", json!([{"type": "function"}]), ""),
+        ("response_format", json!({"type": "xml"}), "must have the type"),
+        ("grammar", json!("root ::= a"), "no rule `a`"),
         ("echo", json!(true), "not supported"),
     ];
     for route in ROUTES {

@@ -4,11 +4,14 @@
 //! not copied until a stage needs them all with the changes made.
 
 use reprise_engine::Scored;
+use reprise_text::Mask;
 
 use super::{Logits, select};
 
 /// Past this many, copying the logits is quicker than keeping their changes in order.
 const MAX_CHANGES: usize = 512;
+/// A grammar mostly allows a few tokens or nearly all. Up to this many, listing them is quicker than copying.
+const MAX_LISTED: u32 = 2048;
 
 #[derive(Default)]
 pub struct Buffers {
@@ -101,6 +104,26 @@ impl<'a> Candidates<'a> {
         }
     }
 
+    /// Must come before any other change.
+    pub fn restrict(&mut self, mask: Mask) {
+        let model = self.model;
+        let mut count = 0;
+        if mask.iter().all(|word| {
+            count += word.count_ones();
+            count <= MAX_LISTED
+        }) {
+            let ids =
+                (0..).zip(mask).flat_map(|(index, &word)| set_bits(word).map(move |bit| 32 * index + bit));
+            return self
+                .keep(ids.filter_map(|id| Some(Scored { id, logit: *model.get(id as usize)? })).collect());
+        }
+        for (logits, word) in self.logits_mut().chunks_mut(32).zip(mask.iter().chain(std::iter::repeat(&0))) {
+            for bit in set_bits(!word) {
+                logits.get_mut(bit as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
+            }
+        }
+    }
+
     pub fn keep_top(&mut self, count: usize) {
         let logits = if self.own.form == Form::Borrowed { self.model } else { &self.own.logits };
         self.keep(select::top(logits, &self.own.changes, count));
@@ -114,6 +137,12 @@ impl<'a> Candidates<'a> {
         self.own.form = Form::Listed;
         self.own.changes.clear();
     }
+}
+
+fn set_bits(word: u32) -> impl Iterator<Item = u32> {
+    let unless_empty = |word: u32| (word != 0).then_some(word);
+    std::iter::successors(unless_empty(word), move |word| unless_empty(word & (word - 1)))
+        .map(u32::trailing_zeros)
 }
 
 /// An infinite logit would make the softmax NaN. Unlike `min`, this leaves a NaN out of the running.

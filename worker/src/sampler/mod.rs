@@ -1,4 +1,4 @@
-//! Chooses the next token: adds the biases, runs the request's stages in order, and draws.
+//! Chooses the next token: applies any mask, adds the biases, runs the request's stages in order, and draws.
 //!
 //! Nothing is carried from one token to the next. A draw depends on the seed, the choice, the position
 //! and the tokens so far, so a reply does not change with batching, preemption or the worker that writes it.
@@ -21,6 +21,7 @@ mod vector;
 use reprise_engine::Scored;
 use reprise_proto::stage::Kind;
 use reprise_proto::{Candidate, Sampling};
+use reprise_text::Mask;
 
 use candidates::{Buffers, Candidates};
 use random::Purpose;
@@ -55,9 +56,23 @@ pub struct Sampler {
 impl Sampler {
     /// `None` if every token is banned.
     pub fn sample(&mut self, logits: Logits, settings: &Sampling, history: History) -> Option<u32> {
+        self.sample_among(None, logits, settings, history)
+    }
+
+    /// The stages see only the tokens that `mask` allows. A mask needs all the logits.
+    pub fn sample_among(
+        &mut self,
+        mask: Option<Mask>,
+        logits: Logits,
+        settings: &Sampling,
+        history: History,
+    ) -> Option<u32> {
         let uniform = |purpose| random::uniform(settings, history.generated, purpose);
         let min_keep = (settings.min_keep as usize).max(1);
         let candidates = &mut Candidates::new(logits, &mut self.buffers);
+        if let Some(mask) = mask {
+            candidates.restrict(mask);
+        }
         for entry in &settings.logit_bias {
             candidates.adjust(entry.token, |logit| logit + entry.bias);
         }
