@@ -171,6 +171,7 @@ fn router_config(
         access,
         keep_alive_interval: http.sse_ping_interval,
         patience: PATIENCE,
+        serves_page: !http.no_page,
         drain_delay: http.drain_delay,
         drain_timeout: drain.drain_timeout,
         is_stuck: Arc::new(move || conditions.iter().any(|condition| condition.borrow().stuck)),

@@ -57,10 +57,10 @@ pub(crate) struct Client<'a> {
 }
 
 /// For any HTTPS that reprise speaks as a client.
-pub fn tls_config() -> TlsConfig {
+pub fn tls_config(roots: RootCerts) -> TlsConfig {
     #[expect(deprecated, reason = "ring has no post-quantum algorithms, but needs only a C compiler")]
     let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
+        .root_certs(roots)
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
     tls.build()
 }
@@ -68,7 +68,7 @@ pub fn tls_config() -> TlsConfig {
 impl<'a> Client<'a> {
     pub fn new(settings: &'a Settings, repo: &'a str) -> Self {
         let config = Agent::config_builder()
-            .tls_config(tls_config())
+            .tls_config(tls_config(RootCerts::PlatformVerifier))
             .user_agent(concat!("reprise/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)

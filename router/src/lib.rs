@@ -17,6 +17,7 @@ mod log;
 mod metrics;
 mod model;
 pub mod overview;
+mod page;
 mod parse;
 mod reply;
 mod request;
@@ -51,6 +52,7 @@ pub struct Config {
     pub keep_alive_interval: f64,
     /// How long a request that has been let in waits for a worker when there is none.
     pub patience: Duration,
+    pub serves_page: bool,
     /// After `shutdown`, how long it is unready but still takes requests.
     pub drain_delay: Duration,
     /// And how long the replies under way then have to finish.

@@ -100,6 +100,7 @@ impl RequestLog {
                 KeyValue::new("gen_ai.usage.cache_read.input_tokens", self.work.cached_tokens as i64),
                 KeyValue::new("gen_ai.usage.output_tokens", self.work.generated_tokens as i64),
                 reprise_telemetry::list("gen_ai.response.finish_reasons", &self.finish_reasons),
+                KeyValue::new("reprise.tenant", self.tenant.clone()),
                 KeyValue::new("reprise.outcome", self.outcome),
             ]
         });

@@ -13,8 +13,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tabwriter::TabWriter;
 use ureq::http::{Method, Request, StatusCode};
+use ureq::tls::{Certificate, RootCerts};
 
-use crate::flags::AdminKeyFlags;
+use crate::flags::{AdminKeyFlags, TrustFlags};
 pub use key::KeyCommand;
 pub use tenant::TenantCommand;
 pub use usage::UsageFlags;
@@ -22,13 +23,15 @@ pub use usage::UsageFlags;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
-#[command(mut_args = |flag: clap::Arg| if matches!(flag.get_id().as_str(), "url" | "admin_key" | "admin_key_file") { flag.global(true) } else { flag })]
+#[command(mut_args = |flag: clap::Arg| if matches!(flag.get_id().as_str(), "url" | "ca_file" | "admin_key" | "admin_key_file") { flag.global(true) } else { flag })]
 pub struct Remote {
     /// The router's address
     #[arg(long, env = "REPRISE_URL", default_value = "http://127.0.0.1:8080")]
     url: String,
     #[command(flatten)]
     admin: AdminKeyFlags,
+    #[command(flatten)]
+    trust: TrustFlags,
 }
 
 impl Remote {
@@ -45,7 +48,10 @@ impl Remote {
         if let Some(key) = &key {
             request = request.header("authorization", format!("Bearer {key}"));
         }
-        let config = ureq::Agent::config_builder().tls_config(reprise_hub::tls_config());
+        let roots = self.trust.authorities()?.map_or(RootCerts::PlatformVerifier, |authorities| {
+            authorities.iter().map(|der| Certificate::from_der(der).to_owned()).into()
+        });
+        let config = ureq::Agent::config_builder().tls_config(reprise_hub::tls_config(roots));
         let agent = config.timeout_global(Some(TIMEOUT)).http_status_as_error(false).build().new_agent();
         let response = match body {
             Some(body) => agent.run(request.body(body.to_string()).context(failure.clone())?),

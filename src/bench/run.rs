@@ -12,6 +12,7 @@ use reprise_bench::report::Report;
 use serde_json::{Map, Value};
 
 use super::{percentage, print, time};
+use crate::flags::TrustFlags;
 use crate::shutdown::Shutdown;
 
 #[derive(Args)]
@@ -23,6 +24,8 @@ pub struct Flags {
     /// Sent as a bearer token
     #[arg(long, env = "REPRISE_API_KEY", value_name = "KEY", hide_env_values = true)]
     api_key: Option<String>,
+    #[command(flatten)]
+    trust: TrustFlags,
     /// The model to ask for [default: the server's first]
     #[arg(long, env = "REPRISE_BENCH_MODEL", value_name = "NAME")]
     model: Option<String>,
@@ -118,7 +121,7 @@ pub async fn run(flags: Flags, shutdown: &Shutdown) -> Result<()> {
     let cannot_write = |path: &Path| format!("cannot write {}", path.display());
     outputs.iter().try_for_each(|(path, _)| check_writable(path).with_context(|| cannot_write(path)))?;
 
-    let endpoint = Http::new(&flags.url, flags.api_key.as_deref())?;
+    let endpoint = Http::new(&flags.url, flags.api_key.as_deref(), flags.trust.authorities()?)?;
     let report = load::run(endpoint, &flags.plan(), shutdown.clone().requested()).await?;
     print(&report.to_text())?;
     for (path, render) in outputs {

@@ -24,6 +24,7 @@ const FLAGS: &[(&str, Meaning)] = &[
     ("-cram", Ours("--cache-ram")),
     ("-Cr", Ours("--cpu-range")),
     ("-dev", Ours("--device")),
+    ("--no-webui --no-ui", Ours("--no-page")),
     ("--ssl-cert-file", Ours("--tls-cert-file")),
     ("--ssl-key-file", Ours("--tls-key-file")),
     ("-ngl --gpu-layers --n-gpu-layers", GpuLayers),
@@ -44,7 +45,7 @@ const FLAGS: &[(&str, Meaning)] = &[
     ("--cache-reuse -sps --slot-prompt-similarity -dt --defrag-thold --keep", NeedlessWithValue),
     ("-ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step", NeedlessWithValue),
     // What reprise does anyway.
-    ("--jinja --metrics --slots --no-webui --no-ui --perf --no-perf --log-prefix --log-timestamps", Needless),
+    ("--jinja --metrics --slots --perf --no-perf --log-prefix --log-timestamps", Needless),
     ("-to --timeout", NeedlessWithValue),
 ];
 

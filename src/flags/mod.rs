@@ -21,8 +21,8 @@ use access::AccessFlags;
 pub use access::AdminKeyFlags;
 use defaults::DefaultFlags;
 pub use etcd::EtcdFlags;
-pub use tls::ClusterFlags;
 use tls::HttpsFlags;
+pub use tls::{ClusterFlags, TrustFlags};
 
 const DEFAULT_PORT: u16 = 8080;
 const DEFAULT_SLOTS: usize = 16;
@@ -132,6 +132,9 @@ pub struct HttpFlags {
     pub drain_delay: Duration,
     #[command(flatten)]
     pub access: AccessFlags,
+    /// Do not serve the page at /
+    #[arg(long, env = "REPRISE_NO_PAGE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_page: bool,
     #[command(flatten)]
     pub https: HttpsFlags,
 }

@@ -30,6 +30,21 @@ impl HttpsFlags {
 }
 
 #[derive(Args)]
+pub struct TrustFlags {
+    /// The authority that signed the server's certificate, in PEM form [default: those of the system]
+    #[arg(long, env = "REPRISE_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+impl TrustFlags {
+    /// In DER form.
+    pub fn authorities(&self) -> Result<Option<Vec<Vec<u8>>>> {
+        let authorities = self.ca_file.as_deref().map(reprise_tls::read_authorities).transpose()?;
+        Ok(authorities.map(|all| all.iter().map(|one| one.to_vec()).collect()))
+    }
+}
+
+#[derive(Args)]
 pub struct ClusterFlags {
     /// Secrets that routers and workers share, one a line, or else one in REPRISE_CLUSTER_SECRET; beyond
     /// loopback, this or a certificate is needed

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::authority::make_authority;
-use crate::process::{LLAMA, Server, assert_refused, eventually};
+use crate::process::{LLAMA, Server, assert_refused, command, eventually};
 
 /// The reply, if there is a good one from a server that `authority` vouches for.
 fn curl(authority: &Path, url: &str, body: Option<&str>) -> Option<String> {
@@ -49,6 +49,13 @@ fn certificates_rotate_and_stalled_handshakes_hold_up_nobody() {
     install("new-server.key", "tls.key");
     process.await_log("rotated").unwrap();
     assert!(is_up("new.pem") && !is_up("old.pem"));
+
+    for line in ["status", "tenant list", "bench run --users 1 --requests 1 --duration 60s"] {
+        let trusting = |authority| format!("{line} --url {} --ca-file {path}/{authority}", client.url);
+        let output = command(&trusting("new.pem")).output().unwrap();
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        assert_refused(&trusting("old.pem"), "certificate");
+    }
 }
 
 #[test]

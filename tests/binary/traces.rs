@@ -4,7 +4,9 @@ use std::process::Command;
 
 use opentelemetry_proto::tonic::trace::v1::Span;
 use serde_json::{Value, json};
+use tonic::transport::{Identity, ServerTlsConfig};
 
+use crate::authority::make_authority;
 use crate::etcd::Etcd;
 use crate::process::{LLAMA, Process, Server, command, eventually, tokens};
 use crate::receiver::{Receiver, attribute};
@@ -133,6 +135,11 @@ fn a_marked_prompt_is_in_no_log_trace_metric_or_status_page() {
         (CHAT, json!({"messages": messages, "stream": true, "max_tokens": 3}), true),
         ("/v1/completions", json!({"prompt": MARK, "max_tokens": 3}), true),
         ("/completion", json!({"prompt": MARK.repeat(50), "n_predict": 3}), true),
+        ("/v1/messages", json!({"messages": messages, "system": MARK, "max_tokens": 3}), true),
+        ("/v1/responses", json!({"input": MARK, "max_output_tokens": 16}), true),
+        ("/completion", json!({"prompt": "a", "json_schema": {"const": MARK}, "cache_salt": MARK}), true),
+        ("/completion", json!({"prompt": "a", "grammar": format!("root ::= {MARK}")}), false),
+        ("/completion", json!({"prompt": "a", "json_schema": {"$ref": MARK}}), false),
         ("/apply-template", json!({"messages": messages}), true),
         (CHAT, json!({"messages": messages, "model": MARK}), false),
         (CHAT, json!({"messages": MARK}), false),
@@ -176,7 +183,16 @@ fn the_standard_variables_are_obeyed_and_a_dead_receiver_harms_nobody() {
         server.client.complete(&tokens(1, 4), 1, json!({}));
         stop(server.process)
     };
-    let receiver = Receiver::start(None);
+    let folder = tempfile::tempdir().unwrap();
+    make_authority(folder.path(), "ca");
+    let read = |name| std::fs::read(folder.path().join(name)).unwrap();
+    let identity = Identity::from_pem(read("ca-server.pem"), read("ca-server.key"));
+    let receiver = Receiver::start(Some(ServerTlsConfig::new().identity(identity)));
+    let exporting = |arguments: &str, endpoint: &str| {
+        let mut command = exporting(arguments, endpoint);
+        command.env("OTEL_EXPORTER_OTLP_CERTIFICATE", folder.path().join("ca.pem"));
+        command
+    };
     for (name, off) in [
         ("OTEL_SDK_DISABLED", "TRUE"),
         ("OTEL_TRACES_EXPORTER", "none"),

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, Url};
+use reqwest::{Certificate, Client, Url};
 use serde_json::Value;
 
 use super::Error;
@@ -73,8 +73,8 @@ pub struct Http {
 }
 
 impl Http {
-    /// `url` may end in `/v1`, as it does for OpenAI's clients.
-    pub fn new(url: &str, api_key: Option<&str>) -> Result<Self, Error> {
+    /// `url` may end in `/v1`, as it does for OpenAI's clients. `authorities`, in DER form, replace the system's.
+    pub fn new(url: &str, api_key: Option<&str>, authorities: Option<Vec<Vec<u8>>>) -> Result<Self, Error> {
         let root = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut root = root.ok_or_else(|| Error("--url must be like http://127.0.0.1:8080".into()))?;
         let path = root.path().trim_end_matches('/').trim_end_matches("/v1").to_owned();
@@ -94,7 +94,10 @@ impl Http {
         // A proxy or a redirect would be timed as if it were the server.
         let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         // Plain HTTP must work in an image that has no certificates.
-        let builder = if root.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
+        let builder = match authorities.or((root.scheme() == "http").then(Vec::new)) {
+            Some(only) => builder.tls_certs_only(only.iter().flat_map(|der| Certificate::from_der(der))),
+            None => builder,
+        };
         let client = builder.tcp_nodelay(true).default_headers(headers).build();
         Ok(Self { client: client.map_err(|error| Error(Failure::from(error).message))?, root })
     }

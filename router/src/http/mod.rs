@@ -65,6 +65,7 @@ pub fn app(cluster: Arc<Cluster>, gateway: Arc<Gateway>, config: Config, drain: 
         .route("/models", get(status::models))
         .route("/v1/health", get(status::health))
         .merge(admin::routes())
+        .merge(if config.serves_page { crate::page::routes() } else { Router::new() })
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method);
     gateway

@@ -49,6 +49,7 @@ impl Router {
             access: Access::default(),
             keep_alive_interval: 3.0,
             patience: Duration::from_millis(200),
+            serves_page: true,
             drain_delay: Duration::ZERO,
             drain_timeout: Duration::ZERO,
             is_stuck: Arc::new(|| false),
