@@ -5,7 +5,7 @@ use reprise_telemetry::{Exporter, log_to_stderr};
 
 use crate::flags::Command;
 
-const FILTER: &str = "warn,tk_encode=error,reprise=info";
+const FILTER: &str = "warn,tk_encode=error,rustls_platform_verifier=off,reprise=info";
 
 pub fn start_logs(command: &Command) -> Result<()> {
     let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());

@@ -154,6 +154,14 @@ fn a_router_that_does_not_belong_is_told_why_its_worker_is_down() {
     }
 }
 
+#[tokio::test]
+async fn no_client_is_made_for_clear_text_beyond_loopback() {
+    // Making a client does not connect it.
+    let is_made = |address| reprise_proto::connect(address, None).is_ok();
+    assert_eq!(["127.0.0.1:1", "[::1]:1", "localhost:1"].map(is_made), [true; 3]);
+    assert_eq!(["192.0.2.1:1", "localhost.invalid:1", "localhost:1@a.invalid"].map(is_made), [false; 3]);
+}
+
 #[test]
 fn a_worker_does_not_start_beyond_loopback_without_good_credentials() {
     let folder = tempfile::tempdir().unwrap();

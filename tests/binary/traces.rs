@@ -123,6 +123,20 @@ fn one_trace_and_one_id_run_through_router_and_worker() {
 }
 
 #[test]
+fn a_restore_is_in_the_trace_and_the_log_of_its_request() {
+    let (receiver, folder) = (Receiver::start(None), tempfile::tempdir().unwrap());
+    let serve = format!("serve --port 0 --model {LLAMA} --cache-dir {}", folder.path().display());
+    let [_, (id, log)] = [(); 2].map(|()| {
+        let server = Server::spawn(exporting(&serve, &receiver.url).env("REPRISE_LOG", "reprise=debug"));
+        let request = json!({"prompt": tokens(1, 200), "n_predict": 1}).to_string();
+        let id = server.client.send("/completion", &request).headers()["x-request-id"].clone();
+        (id, stop(server.process))
+    });
+    assert!(log.contains(&format!("restored id={} origin=\"disk\"", id.to_str().unwrap())), "{log}");
+    assert_eq!(tree(&receiver.spans(), "", 0).matches("      reprise: restore\n").count(), 1);
+}
+
+#[test]
 fn a_marked_prompt_is_in_no_log_trace_metric_or_status_page() {
     const MARK: &str = "zebra7secret";
     let (receiver, folder) = (Receiver::start(None), tempfile::tempdir().unwrap());
