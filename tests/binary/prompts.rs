@@ -52,6 +52,11 @@ fn real_vocabularies_pass_their_vectors_both_ways() {
     }
 }
 
+fn system_text(chat: &Value) -> &str {
+    let system = chat["messages"].as_array().unwrap().iter().find(|message| message["role"] == "system");
+    system.unwrap()["content"].as_str().unwrap().trim()
+}
+
 #[test]
 fn real_templates_render_as_in_transformers() {
     let [chats, digests] =
@@ -62,13 +67,24 @@ fn real_templates_render_as_in_transformers() {
             let answer = server
                 .client
                 .ask("/apply-template", &with(chat, json!({"chat_template_kwargs": chat["kwargs"]})));
-            match digests[path.file_name().unwrap().to_str().unwrap()][name].as_str() {
+            let file = path.file_name().unwrap().to_str().unwrap();
+            let is = |models: &[&str]| models.iter().any(|model| file.contains(model));
+            let drops_some = match name.as_str() {
+                "late system" => is(&["gpt-oss", "DeepSeek", "SmolLM3", "Nano-v2"]),
+                "two calls" if is(&["gpt-oss"]) => true,
+                _ => chat["tools"].is_array() && is(&["DeepSeek", "SmolLM3", "gemma-2", "Phi-3"]),
+            };
+            match digests[file][name].as_str().filter(|_| !drops_some) {
                 Some(expected) => {
                     let digest = Sha256::digest(answer.one("/prompt").as_str().unwrap());
                     let digest = String::from_iter(digest[..8].iter().map(|byte| format!("{byte:02x}")));
                     assert_eq!(digest, expected, "{path:?}, {name}");
                 }
-                None => answer.assert_refused(&["template"]),
+                // What the template would refuse or drop is put in a form that it takes.
+                None => {
+                    let shown = if chat["tools"].is_array() { "weather" } else { system_text(chat) };
+                    assert!(answer.one("/prompt").as_str().unwrap().contains(shown), "{path:?}, {name}");
+                }
             }
         }
     }

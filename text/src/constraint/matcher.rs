@@ -94,22 +94,16 @@ impl Matcher {
     }
 }
 
-/// Without llguidance's excerpt of the Lark, which no client wrote.
+/// Without llguidance's place in the Lark and its excerpt of it, which no client wrote.
 fn refusal(cause: impl ToString) -> Error {
-    let cause = cause.to_string();
-    let is_excerpt = |line: &&str| {
-        line.trim_start_matches([' ', '0', '1', '2', '3', '4', '5', '6', '7', '8', '9'])
-            .starts_with(['|', '^'])
-    };
-    let cause = Vec::from_iter(cause.lines().take_while(|line| !is_excerpt(line)).map(str::trim)).join(" ");
-    let cause = cause
-        .strip_prefix("at ")
-        .and_then(|placed| placed.split_once("): "))
-        .map_or(&*cause, |(_, rest)| rest);
-    Error::Constraint(format!(
-        "cannot be enforced: {}",
-        String::from_iter(cause.trim().chars().take(MAX_ERROR_CHARS))
-    ))
+    let cause = cause.to_string().replace("<non-verbose/>", "");
+    let cause = cause.replace("NoExtensionBias", "it leaves no way to go on");
+    let is_excerpt =
+        |line: &str| line.trim_start_matches(char::is_numeric).trim_start().starts_with(['|', '^']);
+    let cause = Vec::from_iter(cause.lines().map(str::trim).filter(|line| !is_excerpt(line))).join(" ");
+    let placed = cause.strip_prefix("at ").and_then(|placed| placed.split_once("): "));
+    let cause = placed.map_or(&*cause, |(_, rest)| rest).trim();
+    Error::Constraint(format!("cannot be enforced: {cause:.MAX_ERROR_CHARS$}"))
 }
 
 /// Lets llguidance spell forced text as the tokenizer would, so that it is found cached when it comes back.

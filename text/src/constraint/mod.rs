@@ -2,6 +2,7 @@
 
 mod arguments;
 mod gbnf;
+mod gemma;
 mod lark;
 mod matcher;
 mod outline;

@@ -1,7 +1,7 @@
 //! The grammar of a whole reply: free reasoning, then the answer or the calls.
 
 use super::lark::{Lark, TEXT, any_of, literal};
-use super::{Answer, Calls, Constraint, arguments, check_size, gbnf, schema};
+use super::{Answer, Calls, Constraint, arguments, check_size, gbnf, gemma, schema};
 use crate::reply::CallFormat;
 use crate::reply::markers::{ANALYSIS, ARGUMENTS, ASSISTANT, END, FINAL};
 use crate::{Opening, Syntax, Tokenizer, Tool};
@@ -102,7 +102,7 @@ fn call(lark: &mut Lark, tool: &Tool, format: CallFormat) -> Result<String, Stri
     };
     let arguments = match format {
         CallFormat::Xml => arguments::xml(lark, tool)?,
-        CallFormat::Gemma => arguments::gemma(lark, tool)?,
+        CallFormat::Gemma => gemma::arguments(lark, tool)?,
         _ => arguments::json(lark, tool)?,
     };
     Ok(format!("{before} {arguments} {}", literal(after)))

@@ -1,5 +1,7 @@
 //! Readies a client's JSON schema for llguidance.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
 /// llguidance follows a chain of references by recursion.
@@ -32,15 +34,13 @@ fn prepare(mut schema: Value, options: Value) -> Result<Value, String> {
     if !schema.is_object() {
         return Err("has a schema that is not an object".to_owned());
     }
-    let (mut references, mut merges) = (Vec::new(), false);
+    let (mut references, mut merges) = (HashSet::new(), false);
     visit(&mut schema, &mut |fields| {
         references.extend(fields.get("$ref").map(Value::to_string));
         let all_of = fields.get("allOf").and_then(Value::as_array).map_or(0, Vec::len);
         let others = ["$ref", "anyOf", "oneOf", "properties"].iter().filter(|key| fields.contains_key(**key));
         merges |= all_of + others.count() > 1;
     });
-    references.sort_unstable();
-    references.dedup();
     if references.len() > MAX_REFERENCES {
         return Err(format!("refers to {} definitions; the limit is {MAX_REFERENCES}", references.len()));
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Tokens that end a turn in some family. Many models declare only one of those they use.
-const END_OF_TURN: [&str; 11] = [
+const END_OF_TURN: [&str; 12] = [
     "<|endoftext|>",
     "<|end_of_text|>",
     "<|im_end|>",
@@ -21,6 +21,7 @@ const END_OF_TURN: [&str; 11] = [
     "<|call|>",
     "<end_of_turn>",
     "<turn|>",
+    "<|tool_response>",
     "<｜end▁of▁sentence｜>",
 ];
 

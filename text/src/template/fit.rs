@@ -2,17 +2,13 @@
 //!
 //! Every change stays where its message is, so that a chat which only grows keeps its prefix.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 
 use super::messages::text_of;
+use super::old_replies::{mend_calls, move_text_to_reasoning, one_call_each, read_channels};
 use super::{Chat, ChatTemplate, plain_tools};
-use crate::reply::{CallFormat, Format};
-use crate::{Error, ParserOptions, ReplyParser, Segment, Syntax};
-
-/// Mistral's templates refuse ids of any other length.
-const MISTRAL_ID_LENGTH: usize = 9;
+use crate::Error;
+use crate::reply::CallFormat;
 
 /// Templates refuse or silently drop what they do not know, so these are found by trying.
 #[derive(Default)]
@@ -40,11 +36,13 @@ impl Abilities {
             tools: shows(&["user"], Some(json!([tool])), &["probe_tool"]),
             two_users_in_a_row: shows(&["user", "user"], None, &["(probe 0)", "(probe 1)"]),
             first_system: shows(&["system", "user"], None, &["(probe 0)"]),
-            later_system: shows(
-                &["user", "system", "assistant", "user"],
-                None,
-                &["(probe 0)", "(probe 1)", "(probe 2)"],
-            ),
+            // If not even a user's text shows, the trials say nothing.
+            later_system: !shows(&["user"], None, &["(probe 0)"])
+                || shows(
+                    &["user", "system", "assistant", "user"],
+                    None,
+                    &["(probe 0)", "(probe 1)", "(probe 2)"],
+                ),
         }
     }
 }
@@ -67,8 +65,12 @@ impl ChatTemplate {
             if calls == Some(CallFormat::Harmony) && message["role"] == "assistant" {
                 read_channels(message, self.format);
             }
+            if let Some(format @ (CallFormat::Harmony | CallFormat::Gemma)) = calls {
+                move_text_to_reasoning(message, format);
+            }
         }
-        if !self.abilities.tools {
+        let has_calls = chat.messages.iter().any(|message| message["tool_calls"].get(0).is_some());
+        if !self.abilities.tools && (chat.tools.is_some() || has_calls) {
             plain_tools::spell_out(chat);
         } else if calls.is_some_and(|calls| !calls.allows_several()) {
             chat.messages = one_call_each(std::mem::take(&mut chat.messages));
@@ -86,83 +88,6 @@ fn complete_tool(tool: &mut Value) {
     function.retain(|_, value| !value.is_null());
     function.entry("description").or_insert("".into());
     function.entry("parameters").or_insert_with(|| json!({"type": "object", "properties": {}}));
-}
-
-fn mend_calls(message: &mut Value, shortens_ids: bool) {
-    let shorten = |id: Option<&mut Value>| {
-        if let Some(Value::String(id)) = id.filter(|_| shortens_ids) {
-            let letters = id.replace(|letter: char| !letter.is_ascii_alphanumeric(), "");
-            *id = format!(
-                "{:0>MISTRAL_ID_LENGTH$}",
-                &letters[letters.len().saturating_sub(MISTRAL_ID_LENGTH)..]
-            );
-        }
-    };
-    shorten(message.get_mut("tool_call_id"));
-    for call in message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
-        shorten(call.get_mut("id"));
-        let Some(function) = call.get_mut("function").filter(|function| function.is_object()) else {
-            continue;
-        };
-        // A call that was cut short comes back too, and templates need an object.
-        function["arguments"] = match function["arguments"].take() {
-            Value::String(text) => Value::Object(serde_json::from_str(&text).unwrap_or_default()),
-            object @ Value::Object(_) => object,
-            _ => json!({}),
-        };
-    }
-}
-
-/// gpt-oss's template refuses the channels in a text, and both text and reasoning beside a call.
-fn read_channels(message: &mut Value, format: Format) {
-    let names = ["reasoning_content", "thinking", "reasoning"];
-    let mut reasoning = names.iter().find_map(|name| message[name].as_str()).unwrap_or_default().to_owned();
-    let mut text = message["content"].as_str().unwrap_or_default().to_owned();
-    if text.trim_start().starts_with("<|") && text.contains("<|channel|>") {
-        let mut parser =
-            ReplyParser::new(Arc::new(Syntax { format, ..Syntax::default() }), ParserOptions::default());
-        let segments = [parser.push(&std::mem::take(&mut text)), parser.finish(false)].concat();
-        if segments.iter().any(|segment| matches!(segment, Segment::Reasoning(_))) {
-            reasoning.clear();
-        }
-        for segment in segments {
-            match segment {
-                Segment::Reasoning(more) => reasoning += &more,
-                Segment::Text(more) => text += &more,
-                Segment::Call(_) | Segment::Arguments(_) => {}
-            }
-        }
-    }
-    if !reasoning.is_empty() {
-        if !text.is_empty() && message["tool_calls"].get(0).is_some() {
-            reasoning = format!("{reasoning}\n{}", std::mem::take(&mut text));
-        }
-        names.iter().for_each(|name| message[name] = reasoning.as_str().into());
-    }
-    message["content"] = text.into();
-}
-
-/// Turns a message with several calls into several, each followed by its result.
-fn one_call_each(messages: Vec<Value>) -> Vec<Value> {
-    let (mut fitted, mut messages) = (Vec::new(), messages.into_iter().peekable());
-    while let Some(mut message) = messages.next() {
-        let Some(Value::Array(calls)) =
-            message.get_mut("tool_calls").filter(|calls| calls.get(1).is_some()).map(Value::take)
-        else {
-            fitted.push(message);
-            continue;
-        };
-        let mut results =
-            Vec::from_iter(std::iter::from_fn(|| messages.next_if(|next| next["role"] == "tool")));
-        for call in calls {
-            let result = results.iter().position(|result| result["tool_call_id"] == call["id"]);
-            message["tool_calls"] = json!([call]);
-            fitted.push(std::mem::replace(&mut message, json!({"role": "assistant"})));
-            fitted.extend(result.map(|at| results.remove(at)));
-        }
-        fitted.extend(results);
-    }
-    fitted
 }
 
 /// Adds each system message that the template has no place for to the message next to it.

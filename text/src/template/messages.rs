@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+pub(super) const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
+
 /// What a template's source shows that it can take.
 pub(super) struct Dialect {
     knows_developer: bool,
@@ -74,8 +76,7 @@ fn join_parts(parts: &[Value]) -> Result<String, String> {
 
 /// Clients send reasoning under three names, and templates read two.
 fn alias_reasoning(fields: &mut Map<String, Value>) {
-    let names = ["reasoning_content", "thinking", "reasoning"];
-    let Some(reasoning) = names.iter().find_map(|name| fields.get(*name)).cloned() else { return };
+    let Some(reasoning) = REASONING_FIELDS.iter().find_map(|name| fields.get(*name)).cloned() else { return };
     let thinking = fields.get("thinking").unwrap_or(&reasoning).clone();
     fields.shift_insert(0, "thinking".to_owned(), thinking);
     fields.insert("reasoning_content".to_owned(), reasoning);

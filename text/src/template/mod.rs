@@ -3,6 +3,7 @@
 mod environment;
 mod fit;
 mod messages;
+mod old_replies;
 mod plain_tools;
 mod source;
 mod tojson;
@@ -24,6 +25,8 @@ use crate::{Error, TextSpec, Tokenizer};
 const NAME: &str = "chat template";
 /// The most steps that one rendering may take.
 const FUEL: u64 = 20_000_000;
+/// The same for the tiny chats that try it out, so that an endless template does not hold up the start.
+const PROBE_FUEL: u64 = 100_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Chat {
@@ -49,12 +52,13 @@ impl ChatTemplate {
         let Some(source) = spec.chat_template.as_deref().map(source::prepare) else { return Ok(None) };
         let (dialect, format) = (Dialect::of(&source), Format::of(&source));
         let mut environment = environment::like_transformers()?;
-        environment.set_fuel(Some(FUEL));
+        environment.set_fuel(Some(PROBE_FUEL));
         environment.add_template_owned(NAME, source)?;
         let named_tokens = spec.named_tokens.clone();
         let mut template =
             Self { environment, dialect, format, abilities: Abilities::default(), named_tokens };
         template.abilities = Abilities::of(&template);
+        template.environment.set_fuel(Some(FUEL));
         if !template.abilities.tools && format.calls != Some(CallFormat::Harmony) {
             template.format.calls = Some(CallFormat::Hermes);
         }

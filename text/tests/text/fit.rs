@@ -62,6 +62,13 @@ fn gpt_oss_takes_back_a_reply_that_has_its_channels_in_the_text() {
 }
 
 #[test]
+fn gemma_goes_on_with_its_turn_after_a_call_that_came_with_text() {
+    let Some(model) = Model::named("google-gemma-4-31B-it", true) else { return };
+    let prompt = model.render(with_tools([&[say("user", "Go")], &round(0)[..3]].concat().into()));
+    assert!(prompt.contains("So.") && prompt.ends_with("<tool_response|>"), "{prompt}");
+}
+
+#[test]
 fn tools_are_refused_where_the_calls_could_not_be_read() {
     let mut chat: Chat = with_tools(json!([say("user", "Go")]));
     let unknown = template("{{ tools | tojson }} Call one with <|invoke|>.");
