@@ -1,5 +1,6 @@
 //! The router over real HTTP, in front of scripted workers.
 
+mod agents;
 mod bad_input;
 mod cluster;
 mod dialects;

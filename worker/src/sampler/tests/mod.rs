@@ -177,3 +177,23 @@ fn logprobs_are_normalised_and_likeliest_first() {
     assert_eq!(top.iter().map(|candidate| candidate.id).collect::<Vec<_>>(), [1, 2]);
     assert!(close(chosen, 0.125) && close(top[0].logprob, 0.625) && close(top[1].logprob, 0.25));
 }
+
+#[test]
+fn a_mask_of_any_density_does_what_banning_the_other_tokens_does() {
+    let config = ProptestConfig {
+        cases: 40,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..<_>::default()
+    };
+    // The mask is shorter than the row, as for a model that pads its output layer.
+    proptest!(config, |(logits in vec(-9.0..9f32, 5000), one_in in 1..5usize, stages in vec(stage(), 0..3), seed: u64)| {
+        let is_allowed = |id: u32| id < 4900 && (id as usize * 7).is_multiple_of(one_in);
+        let mask = Vec::from_iter((0..154).map(|word| (0..32).map(|bit| u32::from(is_allowed(32 * word + bit)) << bit).sum()));
+        let bans = Vec::from_iter((0..5000).filter(|&id| !is_allowed(id)).map(|id| (id, BAN)));
+        let [masked, banned] = [&[], &bans[..]].map(|bans| Sampling { seed, ..settings(stages.clone(), bans) });
+        let (logits, mut sampler) = (Logits::All(&logits), Sampler::default());
+        let chosen = sampler.sample_among(Some(&mask), logits, &masked, NO_HISTORY);
+        prop_assert_eq!(chosen, sampler.sample(logits, &banned, NO_HISTORY));
+    });
+}
