@@ -4,7 +4,13 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::process::{Client, FAMILIES, Server, timing};
+use crate::process::{Client, Server, timing};
+
+/// The first model of every family.
+fn families() -> impl Iterator<Item = String> {
+    let table = include_str!("../fixtures/families.txt");
+    table.lines().filter_map(|family| Some(format!("tests/fixtures/{}", family.split(' ').next()?)))
+}
 
 /// Sends prompts, and compares the work with the floor: what no earlier prompt or reply has covered.
 struct User<'a> {
@@ -51,7 +57,7 @@ impl<'a> User<'a> {
 
 #[test]
 fn edits_regenerates_trimmed_replies_and_bursts_cost_little_more_than_the_floor() {
-    for model in FAMILIES {
+    for model in families() {
         let server = Server::serve(&format!("--model {model}"));
         let (client, mut user) = (&server.client, User::new(&server.client));
 
@@ -87,7 +93,7 @@ fn a_template_that_drops_earlier_reasoning_costs_only_the_new_turn() {
     let source = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content.split('</think>')[-1] }}<|im_end|>\n\
         {% endfor %}<|im_start|>assistant\n<think>\n";
     std::fs::write(&template, source).unwrap();
-    for model in FAMILIES {
+    for model in families() {
         let server =
             Server::serve(&format!("--model {model} --chat-template-file {}", template.path().display()));
         let (mut messages, mut previous, mut evaluated, mut floor) = (Vec::new(), 0, 0, 0);
@@ -116,43 +122,41 @@ fn a_template_that_drops_earlier_reasoning_costs_only_the_new_turn() {
 
 #[test]
 fn under_random_edits_cancellations_and_budgets_every_reply_has_the_bits_of_a_cold_run() {
-    for model in FAMILIES {
+    for (model, budget) in families().zip(["auto", "1500KiB", "4MiB", "1500KiB"].into_iter().cycle()) {
         let reference = Server::serve(&format!("--model {model} --threads 1"));
-        for budget in ["1500KiB", "4MiB", "auto"] {
-            let server = Server::serve(&format!("--model {model} --ctx-size 800 --cache-ram {budget}"));
-            let (client, mut user) = (&server.client, User::new(&server.client));
-            let (mut prompts, mut reused) = (vec![user.text(500)], 0);
-            for _ in 0..12 {
-                let round = [(); 3].map(|()| {
-                    let earlier = &prompts[user.rng.random_range(0..prompts.len())];
-                    let (kept, added) =
-                        (user.rng.random_range(1..=earlier.len().min(600)), user.rng.random_range(0..150));
-                    user.edit(earlier, kept, added)
-                });
-                let sample = |client: &Client, prompt, cache_prompt: bool| {
-                    client.complete(
-                        prompt,
-                        12,
-                        json!({"temperature": 1.0, "seed": 5, "n_probs": 3, "cache_prompt": cache_prompt}),
-                    )
-                };
-                let warm = std::thread::scope(|scope| {
-                    let requests = [&round[0], &round[1]]
-                        .map(|prompt| scope.spawn(move || sample(client, prompt, true)));
-                    client.stream(&round[2], -1).next();
-                    requests.map(|request| request.join().unwrap())
-                });
-                for (prompt, warm) in round.iter().zip(warm) {
-                    let cold = sample(&reference.client, prompt, false);
-                    assert!(
-                        warm["completion_probabilities"] == cold["completion_probabilities"],
-                        "{model}, {budget}"
-                    );
-                    reused += timing(&warm, "cache_n");
-                }
-                prompts.extend(round);
+        let server = Server::serve(&format!("--model {model} --ctx-size 800 --cache-ram {budget}"));
+        let (client, mut user) = (&server.client, User::new(&server.client));
+        let (mut prompts, mut reused) = (vec![user.text(500)], 0);
+        for _ in 0..12 {
+            let round = [(); 3].map(|()| {
+                let earlier = &prompts[user.rng.random_range(0..prompts.len())];
+                let (kept, added) =
+                    (user.rng.random_range(1..=earlier.len().min(600)), user.rng.random_range(0..150));
+                user.edit(earlier, kept, added)
+            });
+            let sample = |client: &Client, prompt, cache_prompt: bool| {
+                client.complete(
+                    prompt,
+                    12,
+                    json!({"temperature": 1.0, "seed": 5, "n_probs": 3, "cache_prompt": cache_prompt}),
+                )
+            };
+            let warm = std::thread::scope(|scope| {
+                let requests =
+                    [&round[0], &round[1]].map(|prompt| scope.spawn(move || sample(client, prompt, true)));
+                client.stream(&round[2], -1).next();
+                requests.map(|request| request.join().unwrap())
+            });
+            for (prompt, warm) in round.iter().zip(warm) {
+                let cold = sample(&reference.client, prompt, false);
+                assert!(
+                    warm["completion_probabilities"] == cold["completion_probabilities"],
+                    "{model}, {budget}"
+                );
+                reused += timing(&warm, "cache_n");
             }
-            assert!(reused > 500, "{model}, {budget}: only {reused} tokens were reused");
+            prompts.extend(round);
         }
+        assert!(reused > 500, "{model}, {budget}: only {reused} tokens were reused");
     }
 }

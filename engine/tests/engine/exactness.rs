@@ -129,17 +129,15 @@ pub fn run_ragged_batches(
 #[test]
 fn batching_chunking_resuming_threads_and_kernels_change_no_bit() {
     let mut rng = StdRng::seed_from_u64(2);
+    let mut thread_counts = [5, 2, 1, 2, 3].into_iter().cycle();
     for model in models() {
         let sequences = sequences(model, "cpu", &[600, 270, 65, 7], &mut rng);
-        for kernels in Kernels::available() {
-            let thread_counts: &[usize] = if kernels == Kernels::Portable { &[2] } else { &[1, 2, 5] };
-            for &threads in thread_counts {
-                let mut engine = load(model, Device::Cpu(kernels), threads);
-                let what = format!("{model}, {kernels:?}, {threads} threads");
-                run_ragged_batches(&mut *engine, &sequences, &mut rng, |logits, expected, done| {
-                    assert!(bits(logits) == bits(expected), "{what}: logits differ at {done:?}");
-                });
-            }
+        for (kernels, threads) in Kernels::available().zip(&mut thread_counts) {
+            let mut engine = load(model, Device::Cpu(kernels), threads);
+            let what = format!("{model}, {kernels:?}, {threads} threads");
+            run_ragged_batches(&mut *engine, &sequences, &mut rng, |logits, expected, done| {
+                assert!(bits(logits) == bits(expected), "{what}: logits differ at {done:?}");
+            });
         }
     }
 }

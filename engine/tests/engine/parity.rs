@@ -56,12 +56,12 @@ pub fn mean_divergence(truth: &[Vec<f64>], ours: &[Vec<f64>]) -> f64 {
 fn float_weights_match_transformers() {
     for forms in families() {
         let reference = Reference::read(forms[0]);
-        for model in forms {
-            for device in ["cpu", "reference"] {
-                let worst = worst_difference(&reference.logprobs, &reference.run(model, device));
-                println!("{model} on {device}: {worst:.4}");
-                assert!(worst < TOLERANCE, "{model} on {device} is off by {worst}");
-            }
+        // The reference backend is slow, and the forms differ only in what no backend sees.
+        let runs = forms.iter().map(|model| (model, "cpu")).chain([(&forms[forms.len() - 1], "reference")]);
+        for (model, device) in runs {
+            let worst = worst_difference(&reference.logprobs, &reference.run(model, device));
+            println!("{model} on {device}: {worst:.4}");
+            assert!(worst < TOLERANCE, "{model} on {device} is off by {worst}");
         }
     }
 }

@@ -23,9 +23,12 @@ impl TextSpec {
             let path = folder.join(file);
             // Python writes an infinite number as a bare word, as Mamba-2's `time_step_limit` has one.
             let text = read_text(&path)?.map(|text| text.replace(" Infinity", " null"));
-            match &parse(&path, text)?["eos_token_id"] {
-                Value::Array(ids) => end_tokens.extend(ids.iter().filter_map(token_id)),
-                id => end_tokens.extend(token_id(id)),
+            let settings = parse(&path, text)?;
+            for declared in [&settings["eos_token_id"], &settings["text_config"]["eos_token_id"]] {
+                match declared {
+                    Value::Array(ids) => end_tokens.extend(ids.iter().filter_map(token_id)),
+                    id => end_tokens.extend(token_id(id)),
+                }
             }
         }
         let template = |file: &str, name: &str| -> Result<_, Error> {

@@ -43,8 +43,9 @@ impl TextSpec {
                 (byte_level(&file, pre_tokenizer)?, pre_tokenizer.add_bos)
             }
             "llama" => (sentence_piece(&file, &tokens)?, true),
+            "gemma4" => (characters(&tokens, json!(file.list("merges", Value::as_str)?), false), true),
             name => {
-                let supported = "gpt2 (byte-level BPE), llama (SentencePiece)".to_owned();
+                let supported = "gpt2 (byte-level BPE), llama (SentencePiece), gemma4".to_owned();
                 return Err(Error::Unsupported { what: "tokenizer", name: name.to_owned(), supported });
             }
         };
@@ -87,15 +88,18 @@ fn sentence_piece(file: &Metadata, tokens: &[Token]) -> Result<Value, Error> {
         .flat_map(|(piece, _)| piece.char_indices().rev().map(|(at, _)| piece.split_at(at)))
         .filter(|(left, right)| known.contains(left) && known.contains(right))
         .collect();
+    Ok(characters(tokens, json!(merges), file.flag("add_space_prefix").unwrap_or(true)))
+}
 
-    let prefix =
-        file.flag("add_space_prefix").unwrap_or(true).then(|| json!({"type": "Prepend", "prepend": "▁"}));
+/// BPE over characters, with `▁` for a space and single bytes for what the vocabulary lacks.
+fn characters(tokens: &[Token], merges: Value, starts_with_space: bool) -> Value {
+    let prefix = starts_with_space.then(|| json!({"type": "Prepend", "prepend": "▁"}));
     let spaces = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
     let unknown = tokens.iter().find(|token| token.kind == UNKNOWN).map(|token| token.spelling);
-    Ok(json!({
+    json!({
         "normalizer": {"type": "Sequence", "normalizers": prefix.into_iter().chain([spaces]).collect::<Value>()},
         "model": {"type": "BPE", "merges": merges, "byte_fallback": true, "unk_token": unknown, "fuse_unk": true},
-    }))
+    })
 }
 
 /// The tokens that are matched in the text before it is split into words.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Tokens that end a turn in some family. Many models declare only one of those they use.
-const END_OF_TURN: [&str; 12] = [
+const END_OF_TURN: [&str; 13] = [
     "<|endoftext|>",
     "<|end_of_text|>",
     "<|im_end|>",
@@ -21,6 +21,7 @@ const END_OF_TURN: [&str; 12] = [
     "<|call|>",
     "<end_of_turn>",
     "<turn|>",
+    "<eos>",
     "<|tool_response>",
     "<｜end▁of▁sentence｜>",
 ];

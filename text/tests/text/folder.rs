@@ -31,10 +31,10 @@ fn a_spec_survives_json() {
 fn end_tokens_are_the_declared_and_the_well_known() {
     let spec = spec_with(&[
         ("generation_config.json", json!({"eos_token_id": [40, 30]}).to_string()),
-        ("config.json", json!({"eos_token_id": 50}).to_string()),
+        ("config.json", json!({"eos_token_id": 50, "text_config": {"eos_token_id": 60}}).to_string()),
         ("special_tokens_map.json", json!({"eos_token": {"content": "<|im_start|>"}}).to_string()),
     ]);
-    assert_eq!(spec.unwrap().end_tokens, [END_OF_TEXT, START, END, 30, 40, 50]);
+    assert_eq!(spec.unwrap().end_tokens, [END_OF_TEXT, START, END, 30, 40, 50, 60]);
 }
 
 #[test]

@@ -110,6 +110,24 @@ fn end_of_turn_tokens_are_found_by_their_spelling() {
 }
 
 #[test]
+fn gemma_4_merges_characters_across_words_and_ends_at_a_tool_response() {
+    let bytes = (0..=u8::MAX).map(|byte| (format!("<0x{byte:02X}>"), 6));
+    let pieces = ["a", "b", "▁", "ab", "▁a", "b▁a"].map(|piece| (piece.to_owned(), 1));
+    let markers = [("<bos>", CONTROL), ("<eos>", CONTROL), ("<|tool_response>", USER_DEFINED)];
+    let markers = markers.map(|(marker, kind)| (marker.to_owned(), kind));
+    let (tokens, kinds): (Vec<_>, Vec<_>) = bytes.chain(pieces).chain(markers).unzip();
+    let metadata = json!({
+        "tokenizer.ggml.model": "gemma4", "tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds,
+        "tokenizer.ggml.merges": ["▁ a", "b ▁a", "a b"], "tokenizer.ggml.bos_token_id": 262,
+    });
+    let metadata = metadata.as_object().unwrap();
+    assert_eq!(TextSpec::from_gguf(metadata).unwrap().end_tokens, [263, 264]);
+    let ids = load(metadata).encode("ab aé ab", true).unwrap();
+    assert_eq!(ids, [262, 256, 261, 0xC3, 0xA9, 260, 257]);
+    assert_eq!(decode(&load(metadata), &ids), "<bos>ab aé ab");
+}
+
+#[test]
 fn each_pre_tokenizer_splits_in_its_own_way() {
     let text = "1234 1 fooBar e\u{301}";
     for (name, expected) in [
