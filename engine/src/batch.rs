@@ -122,6 +122,18 @@ impl Batch {
         self.saves[chunk.saves.clone()].sort_unstable();
     }
 
+    /// Becomes the [`Self::output_rows`] of `whole`, with their pages but no states.
+    pub(crate) fn set_to_last_tokens(&mut self, whole: &Self) {
+        self.clear();
+        for chunk in whole.chunks.iter().filter(|chunk| chunk.wants_logits) {
+            let token = whole.tokens[chunk.rows.end - 1];
+            self.push(&[token], chunk.end() - 1, whole.pages(chunk).iter().copied(), true);
+            if !chunk.window_pages.is_empty() {
+                self.set_window_pages(chunk.first_window_page, whole.window_pages(chunk).iter().copied());
+            }
+        }
+    }
+
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
     }

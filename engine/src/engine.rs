@@ -86,6 +86,7 @@ pub struct Loaded<B: Backend> {
     model: Model<B>,
     shape: ModelShape,
     activations: Activations<B>,
+    last_tokens: Batch,
     top: Vec<Vec<Scored>>,
 }
 
@@ -100,15 +101,16 @@ impl<B: Backend> Loaded<B> {
             backend,
             model,
             activations: Activations::default(),
+            last_tokens: Batch::default(),
             top: Vec::new(),
         }))
     }
 
     /// Returns the number of rows of logits.
     fn evaluate(&mut self, batch: &Batch) -> Result<usize> {
-        let Self { backend, model, shape, activations, .. } = self;
+        let Self { backend, model, shape, activations, last_tokens, .. } = self;
         shape.check(batch);
-        backend.step(batch, |backend| model.forward(backend, batch, activations))?;
+        model.forward(backend, batch, last_tokens, activations)?;
         Ok(batch.output_rows().count())
     }
 }

@@ -77,7 +77,7 @@ impl<B: Backend> Loader<'_, B> {
 
     /// Leaves out the layers that only draft tokens further ahead.
     pub fn layer_count(&mut self) -> Result<usize> {
-        self.ignore("mtp.");
+        ["mtp.", "model.mtp."].iter().for_each(|prefix| self.ignore(prefix));
         let count = self.size("num_hidden_layers", "block_count")?;
         let drafting = self.pick(None, self.setting::<u8>("", "nextn_predict_layers")?);
         let kept = count.saturating_sub(drafting.unwrap_or(0).into()).max(1);

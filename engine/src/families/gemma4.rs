@@ -17,13 +17,17 @@ pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
     let rope = json!({"rope_type": "proportional", "partial_rotary_factor": 0.25});
     loader.defaults = json!({
         "num_attention_heads": 8, "head_dim": 256, "max_position_embeddings": 131_072, "sliding_window": 512,
-        "hidden_size_per_layer_input": 256, "rope_parameters": {"full_attention": rope}, "tie_word_embeddings": true,
+        "rope_parameters": {"full_attention": rope}, "tie_word_embeddings": true,
     });
+    if loader.family.starts_with("gemma4_unified") {
+        loader.defaults["max_position_embeddings"] = 262_144.into();
+        loader.defaults["sliding_window"] = 1024.into();
+    }
     let config = gemma3::config(loader)?;
     let count = loader.layer_count()?;
     let borrowing: usize = loader.setting("num_kv_shared_layers", "attention.shared_kv_layers")?.unwrap_or(0);
-    let input_width = loader.setting("hidden_size_per_layer_input", "embedding_length_per_layer_input")?;
-    let input_width = input_width.filter(|&width: &usize| width > 0);
+    let input_norm = format!("{}.weight", input_norm(loader));
+    let input_width = loader.has(&input_norm).then(|| loader.columns(&input_norm)).transpose()?;
 
     let mut kinds = Kinds::default();
     let layers = (0..count).map(|index| {
@@ -141,6 +145,10 @@ fn injection<B: Backend>(
     })
 }
 
+fn input_norm<B: Backend>(loader: &Loader<'_, B>) -> &'static str {
+    loader.pick("model.per_layer_projection_norm", "per_layer_proj_norm")
+}
+
 fn layer_inputs<B: Backend>(
     loader: &mut Loader<'_, B>,
     config: &Config,
@@ -149,8 +157,7 @@ fn layer_inputs<B: Backend>(
 ) -> Result<LayerInputs<B>> {
     let table = loader.pick("model.embed_tokens_per_layer", "per_layer_token_embd");
     let projection = loader.pick("model.per_layer_model_projection", "per_layer_model_proj");
-    let weight =
-        loader.norm_weight(loader.pick("model.per_layer_projection_norm", "per_layer_proj_norm"), width)?;
+    let weight = loader.norm_weight(input_norm(loader), width)?;
     let layers = model.layers.len();
     Ok(LayerInputs {
         table: loader.matrix(table, model.vocab_size, layers * width)?,

@@ -36,7 +36,7 @@ pub fn load<B: Backend>(mut loader: Loader<'_, B>) -> Result<Model<B>> {
         "phi" | "phi2" => phi::load(&mut loader)?,
         "phi3" => phi3::load(&mut loader)?,
         "gemma3" | "gemma3_text" => gemma3::load(&mut loader)?,
-        "gemma4" | "gemma4_text" => gemma4::load(&mut loader)?,
+        "gemma4" | "gemma4_text" | "gemma4_unified" | "gemma4_unified_text" => gemma4::load(&mut loader)?,
         "gpt_oss" | "gpt-oss" => gpt_oss::load(&mut loader)?,
         "nemotron_h" | "nemotron_h_moe" => nemotron_h::load(&mut loader)?,
         "jamba" => jamba::load(&mut loader)?,

@@ -1,8 +1,9 @@
-//! The parts that models are made of, and the one forward pass over them.
+//! The parts that models are made of.
 
 mod attention;
 mod delta_net;
 mod feed_forward;
+mod forward;
 mod layer_inputs;
 mod mamba;
 mod norms;
@@ -14,9 +15,9 @@ pub use layer_inputs::{Injection, LayerInputs};
 pub use mamba::{Mamba, Selection};
 pub use norms::RunNorm;
 
-use crate::backend::extended::{Curve, Extended, Recurrence};
+use crate::backend::extended::{Extended, Recurrence};
 use crate::backend::{Backend, Heads, Norm};
-use crate::{Batch, ModelShape, Pool, Result};
+use crate::{ModelShape, Pool};
 
 pub struct Model<B: Backend> {
     pub vocab_size: usize,
@@ -56,10 +57,6 @@ impl<B: Backend> Layer<B> {
     pub fn new(mixer: Option<Mixer<B>>, feed_forward: Option<FeedForward<B>>) -> Self {
         Self { mixer, feed_forward, injection: None, scale: 1.0 }
     }
-
-    fn is_cached(&self) -> bool {
-        self.mixer.as_ref().is_some_and(|mixer| !matches!(mixer, Mixer::Attention(part) if part.borrows()))
-    }
 }
 
 /// The part of a layer through which tokens see earlier tokens. Only mixers have cached state.
@@ -88,10 +85,6 @@ impl<B: Backend> Default for Activations<B> {
 
 pub fn extended<B: Backend>(backend: &mut B) -> &mut dyn Extended<B> {
     backend.extended().expect("a model whose parts the backend lacks is refused as it is loaded")
-}
-
-fn scale<B: Backend>(backend: &mut B, factor: f32, x: &mut B::Rows) -> Result<()> {
-    if factor == 1.0 { Ok(()) } else { extended(backend).bend(Curve::Scaled(factor), x) }
 }
 
 impl<B: Backend> Model<B> {
@@ -133,53 +126,5 @@ impl<B: Backend> Model<B> {
             Some(Mixer::Attention(attention)) => Some(attention),
             _ => None,
         })
-    }
-
-    /// Updates the batch's pages and states and leaves a row of logits for each chunk that wants one.
-    pub fn forward(&self, backend: &mut B, batch: &Batch, rows: &mut Activations<B>) -> Result<()> {
-        backend.embed(&self.embedding, batch, &mut rows.residual)?;
-        scale(backend, self.embedding_scale, &mut rows.residual)?;
-        if let Some(inputs) = &self.layer_inputs {
-            inputs.forward(backend, batch, rows)?;
-        }
-        for (rope, angles) in self.ropes.iter().zip(&mut rows.angles) {
-            backend.angles(&rope.frequencies, batch, angles)?;
-            scale(backend, rope.magnitude, angles)?;
-        }
-        let mut layers_in_pool = [0; Pool::ALL.len()];
-        let last_cached = self.layers.iter().rposition(Layer::is_cached).unwrap_or(0);
-        for (index, layer) in self.layers.iter().enumerate() {
-            // A layer that borrows keys and values has the number of the latest that stored some.
-            let mut number_in = |pool: Pool| {
-                layers_in_pool[pool as usize] += usize::from(layer.is_cached());
-                layers_in_pool[pool as usize] - 1
-            };
-            match &layer.mixer {
-                Some(Mixer::Attention(part)) => part.forward(backend, number_in(part.pool()), batch, rows)?,
-                Some(Mixer::Mamba(part)) => part.forward(backend, number_in(Pool::States), batch, rows)?,
-                Some(Mixer::DeltaNet(part)) => part.forward(backend, number_in(Pool::States), batch, rows)?,
-                None => {}
-            }
-            // From here on, a row matters only for its own logits.
-            if index == last_cached && batch.output_rows().next().is_none() {
-                return Ok(());
-            }
-            if index + 1 == self.layers.len() {
-                backend.keep_output_rows(batch, &mut rows.residual)?;
-                if self.layer_inputs.is_some() {
-                    backend.keep_output_rows(batch, &mut rows.layer_inputs)?;
-                }
-            }
-            if let Some(feed_forward) = &layer.feed_forward {
-                feed_forward.forward(backend, rows)?;
-            }
-            if let Some(injection) = &layer.injection {
-                injection.forward(backend, rows)?;
-            }
-            scale(backend, layer.scale, &mut rows.residual)?;
-        }
-        let output = self.output.as_ref().unwrap_or(&self.embedding);
-        backend.project(&rows.residual, &self.output_norm, output, &mut rows.logits)?;
-        self.logit_cap.map_or(Ok(()), |cap| extended(backend).bend(Curve::Capped(cap), &mut rows.logits))
     }
 }

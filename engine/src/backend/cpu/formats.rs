@@ -15,7 +15,7 @@ pub const BLOCK: usize = 32;
 /// | scale, f16 (for float codes, the exponent of an f32) | 2 × 16 (16) |
 /// | scale of the minimums, f16 (if any) | 2 × 16 |
 /// | multiplier of the scale, i8, per group (if nested) | 16 each |
-/// | multiplier of the minimum, i8, per group (if nested, and any) | 16 each |
+/// | multiplier of the minimum, i8, per group (if it needs a byte) | 16 each |
 /// | codes, per 32 inputs | `bits` × 64 |
 ///
 /// Sixty-four bytes of codes hold four consecutive inputs of each row: a *step*. Narrow codes pack their
@@ -83,13 +83,22 @@ impl Layout {
         self.scale_bytes() * LANES * (1 + self.has_minimums as usize)
     }
 
+    /// Two-bit codes have multipliers of four bits, and the minimum's is in the top half of the scale's byte.
+    pub const fn shares_multiplier_bytes(self) -> bool {
+        self.bits == 2
+    }
+
+    pub const fn has_minimum_bytes(self) -> bool {
+        self.has_minimums && self.is_nested() && !self.shares_multiplier_bytes()
+    }
+
     pub const fn minimums_at(self) -> usize {
         self.multipliers_at() + self.is_nested() as usize * self.groups() * LANES
     }
 
     /// Where the codes of the `block`th 32 inputs start.
     pub const fn codes_at(self, block: usize) -> usize {
-        let minimums = (self.has_minimums && self.is_nested()) as usize * self.groups() * LANES;
+        let minimums = self.has_minimum_bytes() as usize * self.groups() * LANES;
         self.minimums_at() + minimums + block * self.code_bytes()
     }
 
@@ -107,19 +116,13 @@ pub struct Unpacked {
     pub scale: [u8; 2],
     pub minimum_scale: [u8; 2],
     pub multipliers: [u8; 16],
-    pub minimums: [u8; 16],
+    pub minimums: [u8; 8],
     pub codes: [u8; 256],
 }
 
 impl Default for Unpacked {
     fn default() -> Self {
-        Self {
-            scale: [0; 2],
-            minimum_scale: [0; 2],
-            multipliers: [0; 16],
-            minimums: [0; 16],
-            codes: [0; 256],
-        }
+        Self { scale: [0; 2], minimum_scale: [0; 2], multipliers: [0; 16], minimums: [0; 8], codes: [0; 256] }
     }
 }
 

@@ -26,7 +26,7 @@ pub fn pack_row<F: Format>(row: &[u8], lane: usize, panel: &mut [u8]) {
             if layout.is_nested() {
                 out[layout.multipliers_at() + group * LANES + lane] = unpacked.multipliers[group];
             }
-            if layout.is_nested() && layout.has_minimums {
+            if layout.has_minimum_bytes() {
                 out[layout.minimums_at() + group * LANES + lane] = unpacked.minimums[group];
             }
         }
@@ -91,13 +91,17 @@ impl<S: Simd> Packed<'_, S> {
     }
 
     #[inline(always)]
-    fn scaled(&self, scale_at: usize, multiplier_at: Option<usize>) -> S::F32 {
+    fn scaled(&self, scale_at: usize, multipliers_at: usize, group: usize, nibble: u32) -> S::F32 {
         let simd = self.simd;
         let scale = simd.load_f16(&bytemuck::cast::<[u8; 2 * LANES], [f16; LANES]>(*self.field(scale_at)));
-        match multiplier_at {
-            Some(at) => simd.mul(scale, simd.to_float(simd.load_i8(self.field(at)))),
-            None => scale,
+        if !self.layout.is_nested() {
+            return scale;
         }
+        let mut multipliers = simd.load_i8(self.field(multipliers_at + group * LANES));
+        if self.layout.shares_multiplier_bytes() {
+            multipliers = simd.and(simd.shift_right(multipliers, 4 * nibble), simd.splat_int(0xF));
+        }
+        simd.mul(scale, simd.to_float(multipliers))
     }
 
     #[inline(always)]
@@ -107,12 +111,14 @@ impl<S: Simd> Packed<'_, S> {
             let exponents = simd.and(simd.load_i8(self.field(0)), simd.splat_int(0xFF));
             return simd.bits_as_float(simd.shift_left(exponents, 23));
         }
-        self.scaled(0, self.layout.is_nested().then_some(self.layout.multipliers_at() + group * LANES))
+        self.scaled(0, self.layout.multipliers_at(), group, 0)
     }
 
     #[inline(always)]
     fn minimum(&self, group: usize) -> S::F32 {
-        self.scaled(2 * LANES, self.layout.is_nested().then_some(self.layout.minimums_at() + group * LANES))
+        let layout = self.layout;
+        let at = if layout.has_minimum_bytes() { layout.minimums_at() } else { layout.multipliers_at() };
+        self.scaled(2 * LANES, at, group, 1)
     }
 
     #[inline(always)]

@@ -80,8 +80,7 @@ impl Format for Q2K {
     fn unpack(block: &[u8], out: &mut Unpacked) {
         out.scale.copy_from_slice(&block[80..82]);
         out.minimum_scale.copy_from_slice(&block[82..84]);
-        out.multipliers = from_fn(|group| block[group] & 0xF);
-        out.minimums = from_fn(|group| block[group] >> 4);
+        out.multipliers.copy_from_slice(&block[..16]);
         two_bits(&block[16..80], &mut out.codes);
     }
 }
@@ -228,7 +227,7 @@ fn unpack_with_minimums(header: &[u8], nibbles: &[u8], out: &mut Unpacked) {
         })
     };
     out.multipliers[..8].copy_from_slice(&six_bits(&header[4..8], 0));
-    out.minimums[..8].copy_from_slice(&six_bits(&header[8..12], 4));
+    out.minimums = six_bits(&header[8..12], 4);
     for (packed, codes) in nibbles.chunks_exact(32).zip(out.codes.chunks_exact_mut(64)) {
         split_nibbles(packed, codes);
     }
