@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::{Map, Value, json};
 
 use super::pre_tokenizer::PreTokenizer;
-use super::{Declared, TextSpec, token_id};
+use super::{Declared, END_OF_TURN, TextSpec, token_id};
 use crate::Error;
 
 // The values of `tokenizer.ggml.token_type`.
@@ -28,8 +28,12 @@ impl TextSpec {
         let file = Metadata(metadata);
         let spellings = file.list("tokens", Value::as_str)?;
         let kinds = file.per_token("token_type", spellings.len(), Value::as_u64)?;
-        let tokens: Vec<_> =
-            spellings.iter().zip(kinds).map(|(spelling, kind)| Token { spelling, kind }).collect();
+        // The converter knows only the control tokens that a model's settings name.
+        let tokens = spellings.iter().zip(kinds).map(|(spelling, kind)| Token {
+            spelling,
+            kind: if kind == NORMAL && END_OF_TURN.contains(spelling) { CONTROL } else { kind },
+        });
+        let tokens: Vec<_> = tokens.collect();
 
         let mut named_tokens = BTreeMap::new();
         for (role, key) in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")] {

@@ -113,7 +113,7 @@ fn end_of_turn_tokens_are_found_by_their_spelling() {
 fn gemma_4_merges_characters_across_words_and_ends_at_a_tool_response() {
     let bytes = (0..=u8::MAX).map(|byte| (format!("<0x{byte:02X}>"), 6));
     let pieces = ["a", "b", "▁", "ab", "▁a", "b▁a"].map(|piece| (piece.to_owned(), 1));
-    let markers = [("<bos>", CONTROL), ("<eos>", CONTROL), ("<|tool_response>", USER_DEFINED)];
+    let markers = [("<bos>", CONTROL), ("<eos>", 1), ("<|tool_response>", USER_DEFINED)];
     let markers = markers.map(|(marker, kind)| (marker.to_owned(), kind));
     let (tokens, kinds): (Vec<_>, Vec<_>) = bytes.chain(pieces).chain(markers).unzip();
     let metadata = json!({
