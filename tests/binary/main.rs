@@ -1,5 +1,6 @@
 //! Black-box tests: they start the `reprise` binary and speak HTTP to it.
 
+mod agent_loop;
 mod agents;
 mod authority;
 mod bad_input;

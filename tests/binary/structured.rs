@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::agents::{CHAT, MESSAGES, RESPONSES};
+use crate::files::{llama_with, read_json};
 use crate::fleet::{Fleet, VAST, token_ids};
 use crate::process::{FAMILIES, LLAMA, Server, tokens};
 
@@ -105,4 +106,20 @@ fn a_constrained_stream_outlives_its_worker_with_the_same_tokens() {
     let cold = fleet.client().post("/completion", request);
     assert_eq!((since_move, token_ids(&cold)), (100, ids));
     assert!(serde_json::from_str::<Value>(cold["content"].as_str().unwrap()).unwrap_err().is_eof());
+}
+
+#[test]
+fn a_marker_that_is_a_control_token_counts_only_as_that_token() {
+    let mut added = read_json(format!("{LLAMA}/tokenizer.json"));
+    added["added_tokens"][1]["content"] = "</think>".into();
+    let vocabulary = added["model"]["vocab"].as_object_mut().unwrap();
+    let id = vocabulary.shift_remove("<|im_start|>");
+    vocabulary.extend(id.map(|id| ("</think>".to_owned(), id)));
+    let folder = llama_with("tokenizer.json", added);
+    std::fs::write(folder.path().join("chat_template.jinja"), "{{ messages[0].content }}<think>").unwrap();
+    let server = Server::serve(&format!("--model {}", folder.path().display()));
+    let grammar = r#"root ::= "Spell </thi" "nk>." "</think>" "Done""#;
+    let reply = server.client.post(CHAT, asking(json!({"grammar": grammar})));
+    let message = &reply["choices"][0]["message"];
+    assert_eq!([&message["reasoning_content"], &message["content"]], ["Spell </think>.", "Done"]);
 }
