@@ -57,6 +57,8 @@ fn run(command: Command, needless: &[String]) -> anyhow::Result<()> {
         tracing::info!("ignoring flags that reprise does not need: {}", needless.join(" "));
     }
     command.cpu_range().map(affinity::confine).transpose().context("cannot apply --cpu-range")?;
+    // Each waiting request is a connection, and the queues hold more than the usual limit of 1,024.
+    rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
     let runtime = tokio::runtime::Runtime::new()?;
     let traces = runtime.block_on(async { telemetry::start_traces(&command) })?;
     let outcome = runtime.block_on(commands::run(command));

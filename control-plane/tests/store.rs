@@ -1,4 +1,4 @@
-//! One suite over both stores.
+//! One suite over all stores.
 
 #[path = "support/etcd.rs"]
 mod etcd;
@@ -6,11 +6,13 @@ mod etcd;
 use std::time::Duration;
 
 use futures::StreamExt;
-use reprise_control_plane::{Change, Changes, EmbeddedStore, Error, EtcdConfig, EtcdStore, Listing, Store};
+use reprise_control_plane::{
+    Change, Changes, EmbeddedStore, Error, EtcdConfig, EtcdStore, FolderStore, Listing, Store,
+};
 
 const LONG: Duration = Duration::from_secs(600);
 
-macro_rules! over_both_stores {
+macro_rules! over_all_stores {
     ($($behaviour:ident),* $(,)?) => {$(
         mod $behaviour {
             use super::*;
@@ -18,6 +20,12 @@ macro_rules! over_both_stores {
             #[tokio::test(start_paused = true)]
             async fn embedded() {
                 $behaviour(&EmbeddedStore::default()).await;
+            }
+
+            #[tokio::test(start_paused = true)]
+            async fn folder() {
+                let root = tempfile::TempDir::new().unwrap();
+                $behaviour(&FolderStore::open(root.path()).unwrap()).await;
             }
 
             #[tokio::test]
@@ -29,10 +37,11 @@ macro_rules! over_both_stores {
     )*};
 }
 
-over_both_stores!(
+over_all_stores!(
     a_watch_goes_on_from_its_listing_and_keeps_to_its_prefix,
     revoking_deletes_only_the_keys_still_under_the_lease,
     a_lease_expires_unless_kept_alive,
+    of_swaps_from_one_value_only_one_succeeds,
 );
 
 async fn next(changes: &mut Changes) -> Change {
@@ -59,6 +68,22 @@ async fn revoking_deletes_only_the_keys_still_under_the_lease(store: &dyn Store)
     assert!(matches!(store.keep_alive(old).await, Err(Error::LeaseLost)));
     assert!(matches!(store.put("a/late", vec![], Some(old)).await, Err(Error::LeaseLost)));
     store.revoke(old).await.unwrap();
+}
+
+async fn of_swaps_from_one_value_only_one_succeeds(store: &dyn Store) {
+    let mut old = None::<Vec<u8>>;
+    for news in [[[1], [2], [3]], [[4], [5], [6]]] {
+        let swaps = news.iter().map(|new| store.swap("a/1", old.as_deref(), new));
+        let held = futures::future::try_join_all(swaps).await.unwrap();
+        old = store.get("a/1").await.unwrap();
+        assert!(held.iter().all(|held| *held == old) && news.iter().any(|new| old.as_deref() == Some(new)));
+    }
+    let (_, mut changes) = store.watch("a/").await.unwrap();
+    for _ in 0..2 {
+        store.delete("a/1").await.unwrap();
+    }
+    assert_eq!(next(&mut changes).await, Change { key: "a/1".into(), value: None });
+    assert_eq!(store.swap("a/1", old.as_deref(), &[7]).await.unwrap(), None);
 }
 
 async fn a_lease_expires_unless_kept_alive(store: &dyn Store) {

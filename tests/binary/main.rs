@@ -36,6 +36,7 @@ mod routes;
 mod sampling;
 mod streaming;
 mod structured;
+mod tenants;
 mod tiers;
 mod traces;
 mod waiting;
