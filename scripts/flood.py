@@ -25,6 +25,7 @@ HEAVY = "--prompt-tokens 128-384 --output-tokens 16-48"
 LIGHT = "--prompt-tokens 128 --output-tokens 4"
 # Shares of the capacity in the heavy tenant's requests. The light tenant's are half their size.
 BUSY, FLOOD, LIGHT_RATE = 0.6, 10.0, 0.3
+BURST = 700
 
 
 def enrol(servers: Servers, server: Server, name: str) -> str:
@@ -64,21 +65,21 @@ def measure(servers: Servers, args: argparse.Namespace) -> None:
     capacity = run_for(servers, server, 15, f"--api-key {heavy} {HEAVY} --users 16")["requests_per_s"]
     print(f"Capacity: {number(capacity)} requests a second\n")
 
-    def load(share: float) -> subprocess.Popen[bytes]:
-        flags = (
-            f"--api-key {heavy} {HEAVY} --rate {share * capacity} --max-in-flight 5000 --duration 1h --seed 1"
-        )
+    def load(pace: str) -> subprocess.Popen[bytes]:
+        flags = f"--api-key {heavy} {HEAVY} {pace} --duration 1h --timeout 1h --seed 1"
         return servers.start([servers.reprise, "bench", "run", "--url", server.url, *flags.split()])
 
     def time_light() -> Any:
         return run_for(servers, server, 60, f"--api-key {light} {LIGHT} --rate {LIGHT_RATE * capacity}")
 
-    others = load(BUSY)
+    others = load(f"--rate {BUSY * capacity}")
     busy = time_light()
     others.kill()
     servers.logs.pop(others)
 
-    load(FLOOD)
+    # A burst fills the queues, which on a slow machine the flood alone would take minutes to do.
+    load(f"--users {BURST} --requests {BURST}")
+    load(f"--rate {FLOOD * capacity} --max-in-flight 5000")
     servers.wait_until("a refusal", lambda: refusal_ms(server, heavy) is not None)
     memory, refusals = [], []
     with ThreadPoolExecutor() as pool:

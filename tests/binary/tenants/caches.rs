@@ -19,13 +19,18 @@ fn cache_files(root: &TempDir) -> usize {
 fn on_every_route_a_repeat_hits_and_another_tenant_misses_even_with_the_same_salt() {
     let state = TempDir::new().unwrap();
     let admin = &serve(&state, &format!("--model {LLAMA}")).client;
-    for (index, route) in ROUTES.into_iter().enumerate() {
+    for (index, route) in ROUTES.into_iter().chain(["/v1/messages", "/v1/responses"]).enumerate() {
         let names = [format!("a{index}"), format!("b{index}")];
         let [a, b] = names.each_ref().map(|name| (name, admin.tenant(name)));
         let a_again = (a.0, admin.with_key(admin.command(&format!("key create {}", a.0)).trim()));
         // Read from the usage, which is the same for every dialect.
         let hits = |(name, client): &(&String, Client), salt: Option<&str>| {
-            let body = with(&saying(&"A secret. ".repeat(9)), json!({"max_tokens": 1, "cache_salt": salt}));
+            let text = "A secret. ".repeat(9);
+            let fields = json!({"input": text, "max_tokens": 1, "max_output_tokens": 1, "cache_salt": salt});
+            let mut body = with(&saying(&text), fields);
+            if route == "/v1/responses" {
+                body["prompt"].take();
+            }
             let before = admin.usage(name)[2];
             assert_eq!(client.ask(route, &body).status, 200, "{route}");
             admin.usage(name)[2] > before

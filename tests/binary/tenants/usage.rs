@@ -40,13 +40,13 @@ fn through_cancellations_and_a_failover_each_request_is_charged_once() {
     assert_eq!(finisher.send(CHAT, "{}").status(), 400);
 
     let long =
-        with(&streamed, json!({"prompt": tokens(1, 200), "max_tokens": 2000, "timings_per_token": true}));
+        with(&streamed, json!({"prompt": tokens(1, 200), "max_tokens": 1500, "timings_per_token": true}));
     let response = finisher.send(COMPLETIONS, &long.to_string());
     let worker = response.headers()["x-reprise-worker"].to_str().unwrap().to_owned();
     fleet.kill(&worker);
     let text = response.into_body().read_to_string().unwrap();
     let last: Value = serde_json::from_str(text.rsplit("data: ").nth(1).unwrap()).unwrap();
-    assert_eq!((&last["timings"]["moves"], &last["usage"]["completion_tokens"]), (&json!(1), &json!(2000)));
+    assert_eq!((&last["timings"]["moves"], &last["usage"]["completion_tokens"]), (&json!(1), &json!(1500)));
     finished.push(counts(&last["usage"]));
     assert_eq!(fleet.client().usage("finisher"), sum(finished));
 

@@ -32,6 +32,10 @@ impl Service {
         self.served.get(&tenant.id).map_or(self.floor, |served| served.max(self.floor))
     }
 
+    pub fn is_far_ahead(&self, tenant: Tenant, other: Tenant) -> bool {
+        self.of(tenant) > self.of(other) + HEAD_START / 2.0
+    }
+
     pub fn charge(&mut self, tenant: Tenant, tokens: usize) {
         let before = self.of(tenant);
         self.floor = self.floor.max(before - HEAD_START);

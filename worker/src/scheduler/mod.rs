@@ -208,8 +208,15 @@ impl<T> Scheduler<T> {
         };
         let mut tenants = Vec::from_iter(self.occupancy().tenants());
         tenants.sort_by(|&a, &b| self.service.of(a).total_cmp(&self.service.of(b)));
+        let mut first = None;
         for tenant in tenants {
-            budget = self.share_out_within(tenant, budget);
+            // Filling up the step for a flood would only delay the light tenant's first token.
+            if first.is_some_and(|first| self.service.is_far_ahead(tenant, first)) {
+                break;
+            }
+            let left = self.share_out_within(tenant, budget);
+            first = first.or((left < budget).then_some(tenant));
+            budget = left;
         }
     }
 

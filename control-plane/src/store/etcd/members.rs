@@ -73,6 +73,19 @@ impl Members {
         Err(Error::Unreachable(failures.join("; ")))
     }
 
+    pub fn count(&self) -> usize {
+        self.config.endpoints.len()
+    }
+
+    /// Over a new connection to that member alone.
+    pub async fn call_one<T, F>(&self, member: usize, request: impl FnOnce(Client) -> F) -> Option<T>
+    where
+        F: Future<Output = Result<T, etcd_client::Error>>,
+    {
+        let attempt = async { request(self.connect(&self.config.endpoints[member]).await.ok()?).await.ok() };
+        timeout(TIMEOUT, attempt).await.ok()?
+    }
+
     async fn connect(&self, endpoint: &str) -> Result<Client, Failure> {
         let options = (self.config.credentials().map_err(Failure::Final)?)
             .with_connect_timeout(TIMEOUT)

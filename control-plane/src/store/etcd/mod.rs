@@ -2,22 +2,20 @@
 
 mod config;
 mod members;
+mod watch;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{
-    Client, Compare, CompareOp, EventType, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse,
-    WatchOptions, WatchResponse,
-};
-use futures::{StreamExt, TryStreamExt, stream};
+use etcd_client::{Client, Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse};
 
-use super::{Change, Changes, Error, Lease, Listing, Store};
+use super::{Changes, Error, Lease, Listing, Store};
 pub use config::{EtcdConfig, Password, Tls};
-use members::{Members, cause};
+use members::Members;
 
 pub struct EtcdStore {
-    members: Members,
+    members: Arc<Members>,
 }
 
 impl EtcdStore {
@@ -26,7 +24,7 @@ impl EtcdStore {
         if config.endpoints.iter().any(|endpoint| endpoint.contains('@')) {
             return Err(Error::Etcd("a URL may not hold a user or a password, since URLs are logged".into()));
         }
-        let members = Members::new(config);
+        let members = Arc::new(Members::new(config));
         members.call(|mut client| async move { client.get("reprise/", None).await }).await?;
         Ok(Self { members })
     }
@@ -66,15 +64,12 @@ impl Store for EtcdStore {
     }
 
     async fn watch(&self, prefix: &str) -> Result<(Listing, Changes), Error> {
-        let watch = self.members.call(|mut client| async move {
+        let opened = self.members.call(|client| async move {
             let (listing, revision) = list_with_revision(client.clone(), prefix).await?;
-            let options = WatchOptions::new().with_prefix().with_start_revision(revision + 1);
-            Ok((listing, client.watch(prefix, Some(options)).await?))
+            Ok((listing, revision, watch::open(client, prefix, revision).await?))
         });
-        let (listing, responses) = watch.await?;
-        let batches =
-            responses.map(|response| changes(&response.map_err(|error| Error::Etcd(cause(&error)))?));
-        Ok((listing, batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed()))
+        let (listing, revision, first) = opened.await?;
+        Ok((listing, watch::changes(self.members.clone(), prefix, revision, first)))
     }
 
     async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
@@ -103,18 +98,6 @@ async fn list_with_revision(client: Client, prefix: &str) -> Result<(Listing, i6
     let response = client.get(prefix, Some(GetOptions::new().with_prefix())).await?;
     let listing = response.kvs().iter().map(|pair| (key(pair), pair.value().to_vec())).collect();
     Ok((listing, response.header().map_or(0, |header| header.revision())))
-}
-
-fn changes(response: &WatchResponse) -> Result<Vec<Change>, Error> {
-    if response.canceled() {
-        return Err(Error::WatchBroken);
-    }
-    let changes = response.events().iter().filter_map(|event| {
-        let pair = event.kv()?;
-        let value = (event.event_type() == EventType::Put).then(|| pair.value().to_vec());
-        Some(Change { key: key(pair), value })
-    });
-    Ok(changes.collect())
 }
 
 fn key(pair: &KeyValue) -> String {

@@ -15,15 +15,15 @@ fn a_light_tenant_gets_a_slot_and_every_prompt_token_at_once_and_the_flood_loses
     for shape in SHAPES {
         let mut simulation = Simulation::roomy(shape);
         flood(&mut simulation, 1, 40, 300, 30);
-        (0..40).for_each(|_| drop(simulation.step()));
-        let light = simulation.submit(&text(100, 150), 1);
-        let steps = (1..).find(|_| {
+        (0..200).for_each(|_| drop(simulation.step()));
+        let (light, before) = (simulation.submit(&text(100, 110), 1), simulation.evaluated);
+        while !simulation.finished.contains(&light) {
             simulation.step();
-            simulation.finished.contains(&light)
-        });
-        assert!(steps <= Some(150 / LIMITS.prefill_tokens_beside_decode), "{steps:?}");
+        }
+        // Its own prompt, and the others' decoding in three steps.
+        assert!(simulation.evaluated - before <= 110 + 3 * (LIMITS.slots - 1));
         simulation.drain();
-        assert_eq!(simulation.evaluated, 40 * (300 + 29) + 150);
+        assert_eq!(simulation.evaluated, 40 * (300 + 29) + 110);
     }
 }
 
