@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use clap::Args;
 use reprise_bench::mock_worker::MockWorker;
 use reprise_control_plane::{EtcdStore, Registration};
@@ -13,16 +13,13 @@ use tonic::transport::server::TcpIncoming;
 use tracing::info;
 
 use super::time;
-use crate::flags::{EtcdFlags, reachable_address};
+use crate::flags::EtcdFlags;
 use crate::shutdown::Shutdown;
 
 #[derive(Args)]
 pub struct Flags {
     #[command(flatten)]
     etcd: EtcdFlags,
-    /// Where to serve gRPC, and where routers reach it; port 0 picks a free one
-    #[arg(long, env = "REPRISE_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
-    listen: String,
     /// A Hugging Face folder, of which only the tokenizer and the chat template are read
     #[arg(long, env = "REPRISE_BENCH_TOKENIZER", value_name = "FOLDER")]
     tokenizer: PathBuf,
@@ -34,11 +31,11 @@ pub struct Flags {
     itl: Duration,
 }
 
-pub async fn run(Flags { etcd, listen, tokenizer, ttft, itl }: Flags, shutdown: &Shutdown) -> Result<()> {
+pub async fn run(Flags { etcd, tokenizer, ttft, itl }: Flags, shutdown: &Shutdown) -> Result<()> {
     let worker = MockWorker::new(&tokenizer, ttft, itl)?;
-    let listener = TcpListener::bind(&listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    let address = reachable_address(&listener.local_addr()?.to_string());
-    let address = address.map_err(|reason| anyhow!("--listen {listen}: {reason}"))?;
+    // It has no TLS, so it stays on loopback.
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let address = listener.local_addr()?.to_string();
     let Some(store) = shutdown.unless_requested(EtcdStore::connect(etcd.config()?)).await.transpose()? else {
         return Ok(());
     };

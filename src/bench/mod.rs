@@ -20,7 +20,7 @@ pub enum Command {
     Run(Box<run::Flags>),
     /// Set the JSON files of runs side by side, and fail on a regression
     Compare(compare::Flags),
-    /// Register a worker that computes nothing, for measuring routers
+    /// Register a worker that computes nothing, for measuring a router on this machine
     MockWorker(mock_worker::Flags),
 }
 

@@ -26,6 +26,10 @@ impl Report {
             _ => format!("With {load}"),
         };
         sentences.push(format!("{load}: {} requests in {:.1} s", count(sent), self.run.duration_s));
+        let passed = self.sweep.as_ref().and_then(|sweep| sweep.highest_rate);
+        if passed.is_some_and(|rate| self.run.requests_per_s < 0.9 * rate) {
+            sentences.push("Under 90% of that rate was achieved; give a longer --duration to see if it holds".into());
+        }
         if without_usage > 0 {
             sentences.push(format!(
                 "{without_usage} replies had no usage, so their chunks were counted as tokens"
