@@ -31,10 +31,7 @@ def main() -> None:
     args = parser.parse_args()
 
     with Servers(args) as servers:
-        etcd = servers.etcd()
-        mock = ["bench", "mock-worker", "--tokenizer", args.tokenizer, "--ttft", "1ms", "--itl", "4ms"]
-        servers.start([args.reprise, *mock, "--etcd", etcd], args.cpus[1:])
-        router = servers.serve([args.reprise, "router", "--etcd", etcd], args.cpus[:1])
+        router = servers.router_over_mock(args.tokenizer, ttft_ms=1, itl_ms=4)
         print_heading(["Work", "Mean prompt, tokens", "CPU time, µs", "Per second of one core"])
         for label, (requests, flags, unit) in WORK.items():
             before = router.cpu_seconds()

@@ -94,6 +94,16 @@ class Servers(ExitStack):
         self.wait_for(f"{url}/health")
         return url
 
+    def router_over_mock(self, tokenizer: str, ttft_ms: int, itl_ms: int) -> Server:
+        """The router has the first core."""
+        etcd = self.etcd()
+        delays = ["--ttft", f"{ttft_ms}ms", "--itl", f"{itl_ms}ms"]
+        self.start(
+            [self.reprise, "bench", "mock-worker", "--etcd", etcd, "--tokenizer", tokenizer, *delays],
+            self.cpus[1:],
+        )
+        return self.serve([self.reprise, "router", "--etcd", etcd], self.cpus[:1])
+
     def wait_for(self, url: str, body: object = None) -> None:
         self.wait_until(url, lambda: answers(url, body))
 
