@@ -8,6 +8,8 @@ etcd must be on the PATH.
 from servers import Servers, number, parser_for, print_heading, print_row
 
 SHORT = "--users 64 --prompt-tokens 64-1024"
+# Each grows from nothing to 200K tokens, so its mean turn has 100K.
+CHAT = "--users 1 --scenario chat --system-tokens 0 --output-tokens 4"
 # Requests, flags, and what the cost is divided by.
 WORK = {
     "A request of 64 to 1,024 tokens, with one token back": (
@@ -16,11 +18,8 @@ WORK = {
         "requests",
     ),
     "A streamed token, among 64 streams": (256, f"{SHORT} --output-tokens 1000", "tokens"),
-    "A turn of a chat that grows from 0 to 200K tokens": (
-        800,
-        "--users 1 --scenario chat --system-tokens 0 --turns 800 --prompt-tokens 236 --output-tokens 4",
-        "requests",
-    ),
+    "A turn of a chat, 200 messages on average": (400, f"{CHAT} --turns 200 --prompt-tokens 986", "requests"),
+    "A turn of a chat, 800 messages on average": (800, f"{CHAT} --turns 800 --prompt-tokens 236", "requests"),
     "A new prompt of 100K tokens": (200, "--users 1 --prompt-tokens 100000 --output-tokens 4", "requests"),
 }
 

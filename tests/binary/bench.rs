@@ -93,6 +93,7 @@ fn mistakes_are_one_line_before_any_load() {
         ("--sweep --max-itl 50ms", "--max-ttft"),
         ("--prompt-tokens 9-3", "a range"),
         ("--scenario replay", "needs --file"),
+        ("--scenario replay --turns 3", "from the trace"),
         ("--scenario sharegpt --file missing.json", "cannot read missing.json"),
         ("--json missing/run.json", "cannot write missing/run.json"),
         ("--report run.pdf", "must end in .html or .md"),

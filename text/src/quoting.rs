@@ -49,30 +49,36 @@ impl Quoting {
         if text.contains(MARK) { text.replace(MARK, &self.stand_in(MARK)).into() } else { text.into() }
     }
 
-    pub fn quote_spellings(&self, text: &str) -> String {
-        let mut quoted = String::with_capacity(text.len());
+    pub fn quote_spellings<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut quoted = String::new();
         let mut copied = 0;
         for (at, initial) in self.spellings_in(text) {
             quoted.push_str(&text[copied..at]);
             quoted.push_str(&self.stand_in(initial));
             copied = at + initial.len_utf8();
         }
-        quoted + &text[copied..]
+        if copied == 0 { text.into() } else { (quoted + &text[copied..]).into() }
     }
 
-    pub fn quote(&self, text: &str) -> String {
-        self.quote_spellings(&self.quote_marks(text))
+    pub fn quote<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self.quote_marks(text) {
+            Cow::Borrowed(text) => self.quote_spellings(text),
+            Cow::Owned(text) => self.quote_spellings(&text).into_owned().into(),
+        }
     }
 
     /// Where spellings start, and with what. One that is cut off by the end of the text counts,
     /// because the template may trim the text and put the rest of the spelling after it.
     pub fn spellings_in(&self, text: &str) -> impl Iterator<Item = (usize, char)> {
         let end = text.trim_end().len();
-        text.char_indices().filter(move |&(at, initial)| {
-            self.quoted[1..].contains(&initial)
-                && (self.starts_with_spelling(&text[at..])
-                    || (at < end && self.begins_a_spelling(&text[at..end])))
-        })
+        // Every turn of a chat comes through here whole, and searching for one character is far quicker
+        // than looking at each.
+        let places_of = |&initial: &char| text.match_indices(initial).map(move |(at, _)| (at, initial));
+        let mut found = Vec::from_iter(self.quoted[1..].iter().flat_map(places_of).filter(|&(at, _)| {
+            self.starts_with_spelling(&text[at..]) || (at < end && self.begins_a_spelling(&text[at..end]))
+        }));
+        found.sort_unstable();
+        found.into_iter()
     }
 
     fn starts_with_spelling(&self, text: &str) -> bool {

@@ -28,7 +28,9 @@ impl Report {
         sentences.push(format!("{load}: {} requests in {:.1} s", count(sent), self.run.duration_s));
         let passed = self.sweep.as_ref().and_then(|sweep| sweep.highest_rate);
         if passed.is_some_and(|rate| self.run.requests_per_s < 0.9 * rate) {
-            sentences.push("Under 90% of that rate was achieved; give a longer --duration to see if it holds".into());
+            sentences.push(
+                "Under 90% of that rate was achieved; give a longer --duration to see if it holds".into(),
+            );
         }
         if without_usage > 0 {
             sentences.push(format!(

@@ -12,7 +12,7 @@ use crate::sampling::PenaltyScope;
 const BILLING_LINE: &str = "x-anthropic-billing-header:";
 
 pub fn chat_request(fields: &mut Fields, top_logprobs: Option<u32>) -> Result<Request, ApiError> {
-    let messages = fields.take::<Vec<Value>>("messages", "a list")?.filter(|messages| !messages.is_empty());
+    let messages = fields.list("messages")?.filter(|messages| !messages.is_empty());
     let mut messages =
         messages.ok_or_else(|| ApiError::field("messages", "must hold at least one message"))?;
     drop_billing_line(&mut messages[0]);

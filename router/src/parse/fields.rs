@@ -79,6 +79,15 @@ impl Fields {
         self.take(name, expected)?.ok_or_else(|| ApiError::field(name, "is required"))
     }
 
+    /// Unlike `take`, it does not build every item anew.
+    pub fn list(&mut self, name: &'static str) -> Result<Option<Vec<Value>>, ApiError> {
+        match self.take_value(name) {
+            None => Ok(None),
+            Some(Value::Array(items)) => Ok(Some(items)),
+            Some(_) => Err(ApiError::field(name, "must be a list")),
+        }
+    }
+
     pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>, ApiError> {
         self.take(name, "true or false")
     }

@@ -50,6 +50,15 @@ impl Dialect {
     }
 }
 
+/// Whether translating would only copy it, as for most of a long chat.
+pub(super) fn is_plain(message: &Value) -> bool {
+    let is_usual = |(key, value): (&String, &Value)| match (key.as_str(), value.as_str()) {
+        ("role", Some(role)) => role != "developer",
+        (key, text) => key == "content" && text.is_some(),
+    };
+    message.as_object().is_some_and(|fields| fields.len() == 2 && fields.iter().all(is_usual))
+}
+
 /// Checks a message, and joins its content if that is a list of parts.
 pub(super) fn text_of(message: &Value) -> Result<Option<String>, String> {
     message

@@ -86,6 +86,9 @@ impl ChatTemplate {
     fn render_quoted(&self, chat: &Chat, quoting: Option<&Arc<Quoting>>) -> Result<String, Error> {
         let import = |json: &Json| quoting.map_or_else(|| Serde(json).into(), |quoting| quote(json, quoting));
         let messages = chat.messages.iter().enumerate().map(|(index, message)| {
+            if messages::is_plain(message) {
+                return Ok(import(message));
+            }
             let message =
                 self.dialect.translate(message).map_err(|problem| Error::Message { index, problem })?;
             Ok(import(&message))
@@ -108,11 +111,11 @@ impl ChatTemplate {
 /// `json` as a template value, with every string and key quoted.
 fn quote(json: &Json, quoting: &Quoting) -> Value {
     match json {
-        Json::String(text) => quoting.quote(text).into(),
+        Json::String(text) => (*quoting.quote(text)).into(),
         Json::Array(items) => items.iter().map(|item| quote(item, quoting)).collect::<Vec<_>>().into(),
-        Json::Object(fields) => {
-            Value::from_pairs(fields.iter().map(|(key, value)| (quoting.quote(key), quote(value, quoting))))
-        }
+        Json::Object(fields) => Value::from_pairs(
+            fields.iter().map(|(key, value)| (Value::from(&*quoting.quote(key)), quote(value, quoting))),
+        ),
         scalar => Serde(scalar).into(),
     }
 }

@@ -13,7 +13,7 @@ use self::replay::Replay;
 use self::shape::Shape;
 use super::exchange::{Message, Reply};
 use super::probe::Ruler;
-use super::{Error, Kind, Pace, Plan};
+use super::{Error, Kind, Pace, Plan, Sizes};
 
 const USUAL_USERS: usize = 8;
 /// More than chat templates put around a message.
@@ -42,7 +42,16 @@ pub enum Source {
 
 impl Source {
     pub fn open(plan: &Plan) -> Result<Self, Error> {
+        let Sizes { system_tokens, system_prompts, prompt_tokens, output_tokens, turns } = plan.sizes;
+        let sets_system = system_tokens.or(system_prompts).is_some();
+        let sets_others = prompt_tokens.or(output_tokens).is_some() || turns.is_some();
         match (plan.kind, &plan.file) {
+            (Kind::Replay, _) if sets_system || sets_others => {
+                Err(Error("--scenario replay takes its lengths and turns from the trace".into()))
+            }
+            (Kind::Sharegpt, _) if sets_system => {
+                Err(Error("--scenario sharegpt takes its system prompts from the file".into()))
+            }
             (Kind::Sharegpt, Some(path)) => Ok(Self::ShareGpt(sharegpt::read(path)?.into())),
             (Kind::Replay, Some(path)) => Ok(Self::Replay(Replay::read(path)?)),
             (kind @ (Kind::Sharegpt | Kind::Replay), None) => {

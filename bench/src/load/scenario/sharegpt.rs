@@ -30,9 +30,34 @@ struct Entry {
 #[serde(expecting = "an object with `from` and `value`")]
 struct Line {
     #[serde(alias = "role")]
-    from: String,
+    from: Speaker,
     #[serde(alias = "content")]
     value: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+enum Speaker {
+    System,
+    User,
+    Assistant,
+    Tool,
+}
+
+impl TryFrom<String> for Speaker {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        match name.trim().to_lowercase().as_str() {
+            "system" | "developer" => Ok(Self::System),
+            "human" | "user" => Ok(Self::User),
+            "gpt" | "assistant" | "chatgpt" | "bard" | "bing" | "model" | "function_call" => {
+                Ok(Self::Assistant)
+            }
+            "tool" | "function" | "observation" => Ok(Self::Tool),
+            _ => Err(format!("the speaker {name:?} is not `human`, `gpt`, `system` or `tool`")),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -63,11 +88,11 @@ impl From<Entry> for Record {
         let mut record = Self::default();
         for Line { from, value } in entry.conversations {
             let Some(text) = value.filter(|text| !text.trim().is_empty()) else { continue };
-            match (from.trim().to_lowercase().as_str(), record.turns.last_mut()) {
-                ("system", _) => record.system = Some(text),
-                ("human" | "user", _) => record.turns.push((text, None)),
-                (_, Some((_, reply_bytes))) => *reply_bytes.get_or_insert(0) += text.len(),
-                (_, None) => {}
+            match (from, record.turns.last_mut()) {
+                (Speaker::System, _) => record.system = Some(text),
+                (Speaker::User, _) => record.turns.push((text, None)),
+                (Speaker::Assistant, Some((_, reply_bytes))) => *reply_bytes.get_or_insert(0) += text.len(),
+                (Speaker::Assistant, None) | (Speaker::Tool, _) => {}
             }
         }
         record

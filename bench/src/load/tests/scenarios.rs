@@ -133,9 +133,12 @@ async fn sharegpt_files_read_alike_however_they_were_saved() {
         );
         assert!(length(&sent[2]) == 1 && sent[2] != sent[0]);
     }
-    for (text, cause) in
-        [("[]", "no conversation"), ("[{\"id\": 1}]", "`conversations` at line 1"), ("[1]", "an object with")]
-    {
+    for (text, cause) in [
+        ("[]", "no conversation"),
+        ("[{\"id\": 1}]", "`conversations` at line 1"),
+        ("[1]", "an object with"),
+        (&SHAREGPT.replace("human", "humen"), "the speaker \"humen\""),
+    ] {
         let message =
             refusal(&quick(), &Plan { file: file(&folder, "bad", text), ..scenario(Kind::Sharegpt, 1) })
                 .await;
