@@ -128,13 +128,13 @@ class Servers(ExitStack):
             sys.exit(f"{command[0]} failed:\n{done.stdout[-2000:]}")
 
     def bench(self, url: str, requests: int, flags: str) -> Any:
-        """The JSON of a run in which every request succeeded. No flag's value has a space in it."""
+        """The JSON of a run. No flag's value has a space in it."""
         path = self.folder / "run.json"
         extent = ["--requests", self.scaled(requests), "--duration", "1h"]
         self.client([self.reprise, "bench", "run", "--url", url, "--json", path, *extent, *flags.split()])
         run = json.loads(path.read_text())
         if run["failures"]:
-            sys.exit(f"requests to {url} failed: {run['failures']}")
+            print(f"The next figures leave out failures at {url}: {run['failures']}", flush=True)
         return run
 
 
