@@ -59,7 +59,7 @@ def refusal_ms(server: Server, key: str) -> float | None:
 
 
 def measure(servers: Servers, args: argparse.Namespace) -> None:
-    own = ["--state-dir", servers.folder / "state", "--cache-ram", "512MiB", *args.flags.split()]
+    own = ["--state-dir", servers.folder / "state", "--cache-ram", "256MiB", *args.flags.split()]
     server = servers.serve([servers.reprise, "serve", "--model", args.model, *own])
     light, heavy = (enrol(servers, server, name) for name in ("light", "heavy"))
     capacity = run_for(servers, server, 15, f"--api-key {heavy} {HEAVY} --users 16")["requests_per_s"]

@@ -67,3 +67,27 @@ fn bearer(value: &HeaderValue) -> Option<&[u8]> {
     let (scheme, key) = value.as_bytes().split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| key.trim_ascii())
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::Router;
+    use axum::body::Body;
+    use reprise_control_plane::EmbeddedStore;
+    use tower::ServiceExt;
+
+    use super::*;
+    use crate::Access;
+
+    #[tokio::test(start_paused = true)]
+    async fn nobody_is_served_until_the_keys_have_been_read() {
+        let gateway = Gateway::new(Access::default(), Arc::new(EmbeddedStore::default()));
+        let routes: Router = gateway.guard(Router::new().fallback(async || "served"));
+        let status = async || {
+            let request = Request::get("/v1/models").body(Body::empty()).unwrap();
+            routes.clone().oneshot(request).await.unwrap().status()
+        };
+        assert_eq!(status().await, StatusCode::SERVICE_UNAVAILABLE);
+        tokio::spawn(gateway.clone().run());
+        assert_eq!(status().await, StatusCode::OK);
+    }
+}
