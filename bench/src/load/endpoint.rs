@@ -69,6 +69,8 @@ pub async fn read_whole(mut body: Body) -> Result<Vec<u8>, Failure> {
 
 pub struct Http {
     client: Client,
+    /// Opens a connection for each request.
+    unpooled: Client,
     root: Url,
 }
 
@@ -91,15 +93,22 @@ impl Http {
         // It fails only if a provider is installed already.
         #[expect(deprecated, reason = "as in the hub's client: ring needs only a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        // A proxy or a redirect would be timed as if it were the server.
-        let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         // Plain HTTP must work in an image that has no certificates.
-        let builder = match authorities.or((root.scheme() == "http").then(Vec::new)) {
-            Some(only) => builder.tls_certs_only(only.iter().flat_map(|der| Certificate::from_der(der))),
-            None => builder,
+        let authorities = authorities.or((root.scheme() == "http").then(Vec::new));
+        let build = |idle_connections| {
+            // A proxy or a redirect would be timed as if it were the server.
+            let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+            let builder = match &authorities {
+                Some(only) => builder.tls_certs_only(only.iter().flat_map(|der| Certificate::from_der(der))),
+                None => builder,
+            };
+            let builder = builder.tcp_nodelay(true).pool_max_idle_per_host(idle_connections);
+            builder
+                .default_headers(headers.clone())
+                .build()
+                .map_err(|error| Error(Failure::from(error).message))
         };
-        let client = builder.tcp_nodelay(true).default_headers(headers).build();
-        Ok(Self { client: client.map_err(|error| Error(Failure::from(error).message))?, root })
+        Ok(Self { client: build(usize::MAX)?, unpooled: build(0)?, root })
     }
 }
 
@@ -115,8 +124,17 @@ impl Endpoint for Http {
             Some(json) => self.client.post(url).header(CONTENT_TYPE, "application/json").body(json),
             None => self.client.get(url),
         };
+        let unpooled = self.unpooled.clone();
         async move {
-            let response = request.send().await?;
+            let (client, request) = request.build_split();
+            let request = request?;
+            let copy = request.try_clone();
+            let response = match (client.execute(request).await, copy) {
+                // A server may close a kept connection just as it is used again. llama-server does so
+                // after every stream.
+                (Err(error), Some(copy)) if !error.is_connect() => unpooled.execute(copy).await?,
+                (response, _) => response?,
+            };
             let status = response.status();
             let body = response.bytes_stream().map(|bytes| Ok(bytes?.into())).boxed();
             if status.is_success() {

@@ -21,8 +21,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
-use self::endpoint::Endpoint;
-pub use self::endpoint::Http;
+pub use self::endpoint::{Endpoint, Http};
 pub use self::plan::{Arrivals, Kind, Limits, Pace, Plan, Sizes, Span};
 use self::probe::Server;
 use self::scenario::Source;
