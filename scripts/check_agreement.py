@@ -33,7 +33,8 @@ def mock(args: argparse.Namespace, servers: Servers) -> tuple[str, str]:
 
 
 def model(args: argparse.Namespace, servers: Servers) -> tuple[str, str]:
-    # One thread leaves a core for the clients, of which aiperf is much the heavier.
+    # aiperf is several processes, which would slow a server that shared a core with them.
+    servers.cpus = args.cpus[:1]
     return "Model", servers.serve([args.reprise, "serve", "-m", args.model, "-a", MODEL, "-t", 1]).url
 
 
