@@ -1,7 +1,7 @@
 //! The radix tree over tokens. Each node is one page, and only a full page has children.
 
-use std::collections::BTreeSet;
-use std::ops::{Bound, Index, IndexMut};
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use reprise_engine::{PAGE_TOKENS, PageId};
@@ -60,7 +60,10 @@ pub struct Node {
     /// Bit `n` is set if the position after the page's token `n` is advertised with no checkpoint there.
     pub advertised: u64,
     tokens: Vec<u32>,
-    children: u32,
+    /// The hash at its end, once it is full.
+    hash: PrefixHash,
+    /// By tokens, then id: the child that shares most with some tokens lies next to where they would go.
+    children: Vec<NodeId>,
 }
 
 impl Node {
@@ -73,7 +76,7 @@ impl Node {
     }
 
     pub fn is_leaf(&self) -> bool {
-        self.children == 0
+        self.children.is_empty()
     }
 
     /// The position after its last token.
@@ -86,12 +89,16 @@ impl Node {
     }
 
     pub fn entry(&self, position: usize) -> CacheEntry {
+        if position == self.depth + PAGE_TOKENS {
+            return CacheEntry { blocks_hash: self.hash.0, depth: position as u32, hash: self.hash.0 };
+        }
         self.prefix.entry(self.depth, &self.tokens[..position - self.depth])
     }
 
     /// The positions in `mask`, which is read like [`Node::advertised`].
     pub fn positions(&self, mask: u64) -> impl Iterator<Item = usize> {
-        (0..self.tokens.len()).filter(move |token| mask >> token & 1 == 1).map(|token| self.depth + token + 1)
+        let tokens = mask.trailing_zeros() as usize..self.tokens.len();
+        tokens.filter(move |token| mask >> token & 1 == 1).map(|token| self.depth + token + 1)
     }
 
     pub fn entries(&self, mask: u64) -> impl Iterator<Item = CacheEntry> {
@@ -102,26 +109,20 @@ impl Node {
 pub struct Tree {
     model_id: String,
     nodes: SlotMap<NodeId, Node>,
-    /// In this order, the child that shares most with some tokens lies next to where they would go.
-    edges: BTreeSet<Edge>,
+    /// The first pages in each namespace that has any, ordered like a node's children.
+    roots: BTreeMap<Namespace, Vec<NodeId>>,
 }
-
-type Edge = (Parent, Vec<u32>, NodeId);
 
 impl Tree {
     pub fn new(model_id: String) -> Self {
-        Self { model_id, nodes: SlotMap::default(), edges: BTreeSet::new() }
+        Self { model_id, nodes: SlotMap::default(), roots: BTreeMap::new() }
     }
 
     /// Adds an empty, open node.
     pub fn insert(&mut self, parent: Parent, page: PageId) -> NodeId {
         let (depth, prefix) = match &parent {
             Parent::Root(namespace) => (0, PrefixHash::root(&self.model_id, namespace)),
-            Parent::Node(parent) => {
-                let parent = &mut self.nodes[*parent];
-                parent.children += 1;
-                (parent.depth + PAGE_TOKENS, parent.prefix.extend(&parent.tokens))
-            }
+            Parent::Node(parent) => (self.nodes[*parent].end(), self.nodes[*parent].hash),
         };
         let owner = match &parent {
             Parent::Root(namespace) => Owner::of(namespace),
@@ -142,44 +143,64 @@ impl Tree {
             last_used: 0,
             advertised: 0,
             tokens,
-            children: 0,
+            hash: prefix,
+            children: Vec::new(),
         };
         let id = self.nodes.insert(node);
-        self.edges.insert(self.edge(id));
+        self.link(id);
         id
     }
 
     pub fn append(&mut self, id: NodeId, tokens: &[u32]) {
-        self.edges.remove(&self.edge(id));
+        let has_siblings = self.children(&self.nodes[id].parent).len() > 1;
+        if has_siblings {
+            self.unlink(id);
+        }
         let node = &mut self.nodes[id];
         node.tokens.extend_from_slice(tokens);
         node.window.iter_mut().for_each(|window| window.tokens += tokens.len());
-        self.edges.insert(self.edge(id));
+        if node.is_full() {
+            node.hash = node.prefix.extend(&node.tokens);
+        }
+        if has_siblings {
+            self.link(id);
+        }
     }
 
     pub fn remove_leaf(&mut self, id: NodeId) -> Node {
-        self.edges.remove(&self.edge(id));
+        self.unlink(id);
         let node = self.nodes.remove(id).expect("the node is in the tree");
-        if let Some(parent) = node.parent.node() {
-            self.nodes[parent].children -= 1;
+        if let Parent::Root(namespace) = &node.parent
+            && self.roots[namespace].is_empty()
+        {
+            self.roots.remove(namespace);
         }
         node
     }
 
     /// The child of `parent` that shares the longest prefix with `tokens`, and that prefix's length.
     pub fn best_child(&self, parent: &Parent, tokens: &[u32]) -> Option<(NodeId, usize)> {
-        let (mut before, mut after) = self.around((parent.clone(), tokens.to_vec(), NodeId::default()));
-        let shared = |id: NodeId| (id, common_prefix(&self.nodes[id].tokens, tokens));
+        let children = self.children(parent);
+        if let [only] = children
+            && self.nodes[*only].tokens == tokens
+            && !tokens.is_empty()
+        {
+            // Most steps of a walk.
+            return Some((*only, tokens.len()));
+        }
+        let (before, after) = children.split_at(self.rank(children, tokens, NodeId::default()));
+        let shared = |&id: &NodeId| (id, common_prefix(&self.nodes[id].tokens, tokens));
         let best =
-            after.next().into_iter().chain(before.next()).map(shared).max_by_key(|&(_, length)| length);
+            after.first().into_iter().chain(before.last()).map(shared).max_by_key(|&(_, length)| length);
         best.filter(|&(_, length)| length > 0)
     }
 
     /// The nearest closed siblings of `id` in token order, one on either side.
     pub fn closed_neighbours(&self, id: NodeId) -> impl Iterator<Item = NodeId> + use<> {
-        let (mut before, mut after) = self.around(self.edge(id));
+        let (siblings, own) = (self.children(&self.nodes[id].parent), self.own_rank(id));
         let closed = |sibling: &NodeId| !self.nodes[*sibling].open;
-        before.find(closed).into_iter().chain(after.find(closed))
+        let before = siblings[..own].iter().copied().rfind(closed);
+        before.into_iter().chain(siblings[own + 1..].iter().copied().find(closed))
     }
 
     pub fn contains(&self, id: NodeId) -> bool {
@@ -197,16 +218,37 @@ impl Tree {
         self.nodes.iter()
     }
 
-    fn edge(&self, id: NodeId) -> Edge {
-        (self.nodes[id].parent.clone(), self.nodes[id].tokens.clone(), id)
+    fn children(&self, parent: &Parent) -> &[NodeId] {
+        match parent {
+            Parent::Root(namespace) => self.roots.get(namespace).map_or(&[], Vec::as_slice),
+            Parent::Node(node) => &self.nodes[*node].children,
+        }
     }
 
-    /// The siblings before `edge`, nearest first, and those after it.
-    fn around(&self, edge: Edge) -> (impl Iterator<Item = NodeId>, impl Iterator<Item = NodeId>) {
-        let parent = edge.0.clone();
-        let sibling = move |(other, _, id): &Edge| (*other == parent).then_some(*id);
-        let before = self.edges.range(..&edge).rev().map_while(sibling.clone());
-        (before, self.edges.range((Bound::Excluded(&edge), Bound::Unbounded)).map_while(sibling))
+    fn siblings_mut(&mut self, id: NodeId) -> &mut Vec<NodeId> {
+        match self.nodes[id].parent.clone() {
+            Parent::Root(namespace) => self.roots.entry(namespace).or_default(),
+            Parent::Node(node) => &mut self.nodes[node].children,
+        }
+    }
+
+    /// How many of `siblings` come before a node `id` with these `tokens`.
+    fn rank(&self, siblings: &[NodeId], tokens: &[u32], id: NodeId) -> usize {
+        siblings.partition_point(|&other| other != id && (self.nodes[other].tokens(), other) < (tokens, id))
+    }
+
+    fn own_rank(&self, id: NodeId) -> usize {
+        self.rank(self.children(&self.nodes[id].parent), &self.nodes[id].tokens, id)
+    }
+
+    fn link(&mut self, id: NodeId) {
+        let rank = self.own_rank(id);
+        self.siblings_mut(id).insert(rank, id);
+    }
+
+    fn unlink(&mut self, id: NodeId) {
+        let rank = self.own_rank(id);
+        self.siblings_mut(id).remove(rank);
     }
 }
 
