@@ -259,3 +259,35 @@ fn a_prompt_is_credited_only_until_its_replica_says_what_it_kept() {
     let route = cluster.routing.route(&hashed(&prompt[..150]), |_| true, |_, _| true, cluster.now);
     assert_eq!(route.unwrap().cached, 0);
 }
+
+/// Whether a chat of 2,000 tokens stays on its replica, if that reports `warm` and the other `cold`.
+fn stays(warm: Load, cold: Load) -> bool {
+    let mut cluster = Cluster::new(2);
+    let prompt = cluster.after(&[], 2000);
+    let (home, history) = cluster.turn(&prompt, 10);
+    cluster.report(home, warm);
+    cluster.report(1 - home, cold);
+    let follow_up = cluster.after(&history, 20);
+    cluster.dispatch(&follow_up).1 == home
+}
+
+#[test]
+fn a_chat_puts_up_with_a_queue_when_caches_are_full_unless_it_can_be_pulled_or_would_not_fit() {
+    let roomy = Load { running: 2, cache_capacity_tokens: 50_000, ..Load::default() };
+    let full = Load { cache_used_tokens: 50_000, ..roomy };
+    let queued = |load| Load { queued_prefill_tokens: 10_000, ..load };
+    assert!(!stays(queued(roomy), roomy));
+    assert!(stays(queued(full), full));
+    assert!(!stays(queued(full), Load { fetch_tokens_per_second: 1e6, ..full }));
+    assert!(!stays(Load { claimed_tokens: 55_000, ..full }, full));
+}
+
+#[test]
+fn a_prompt_that_is_nearly_evaluated_counts_for_what_is_left_of_it() {
+    let mut cluster = Cluster::new(2);
+    let (long, short) = (cluster.after(&[], 5000), cluster.after(&[], 1000));
+    let nearly_done = cluster.dispatch(&long).1;
+    cluster.dispatch(&short);
+    cluster.report(nearly_done, Load { running: 1, queued_prefill_tokens: 100, ..Load::default() });
+    assert_eq!(cluster.dispatch(&[u32::MAX]).1, nearly_done);
+}

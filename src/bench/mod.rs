@@ -3,6 +3,7 @@
 mod compare;
 mod mock_worker;
 mod run;
+mod sim;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -20,6 +21,8 @@ pub enum Command {
     Run(Box<run::Flags>),
     /// Set the JSON files of runs side by side, and fail on a regression
     Compare(compare::Flags),
+    /// Simulate a cluster under load, to size it or to compare routing rules
+    Sim(Box<sim::Flags>),
     /// Register a worker that computes nothing, for measuring a router on this machine
     MockWorker(mock_worker::Flags),
 }
@@ -29,6 +32,7 @@ impl Command {
         match self {
             Self::Run(flags) => run::run(*flags, shutdown).await,
             Self::Compare(flags) => compare::run(flags),
+            Self::Sim(flags) => sim::run(*flags, shutdown).await,
             Self::MockWorker(flags) => mock_worker::run(flags, shutdown).await,
         }
     }

@@ -206,6 +206,9 @@ pub struct ModelFlags {
     /// What each worker may keep there, in MiB or with a unit
     #[arg(long, env = "REPRISE_CACHE_DIR_SIZE", value_name = "SIZE", default_value = "32GiB", value_parser = size)]
     pub cache_dir_size: ByteSize,
+    /// What a replica can fetch in a second from its disk or a peer; it fetches only if that beats evaluating
+    #[arg(long, env = "REPRISE_TRANSFER_SPEED", value_name = "SIZE", default_value = "500MB", value_parser = size)]
+    pub transfer_speed: ByteSize,
     /// The engine counts as stuck when a step takes this long beyond ten times what its pace suggests
     #[arg(long, env = "REPRISE_STALL_TIMEOUT", value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     pub stall_timeout: Duration,

@@ -34,6 +34,7 @@ mod reuse;
 mod routers;
 mod routes;
 mod sampling;
+mod simulator;
 mod streaming;
 mod structured;
 mod tenants;

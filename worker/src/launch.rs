@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use crate::advertiser::Advertiser;
 use crate::budget::Budget;
-use crate::cache::{Cache, Footprint};
+use crate::cache::{Cache, Footprint, Speeds};
 use crate::handle::{ReplicaHandle, ReplicaInfo};
 use crate::mailbox::Mailbox;
 use crate::placement::{Placement, Request, place};
@@ -20,12 +20,6 @@ use crate::scheduler::{Limits, Scheduler};
 use crate::service::Worker;
 use crate::tiers::{CONCURRENT_TRANSFERS, Dialer, Disk, Identity, Tiers};
 use crate::{Error, Model};
-
-/// Enough to repay fetching the weights, and little enough that a cancelled prompt soon stops.
-const PREFILL_TOKENS: usize = 512;
-const PREFILL_TOKENS_BESIDE_DECODE: usize = 128;
-/// A GPU needs this many times more to be kept busy.
-const GPU_PREFILL_FACTOR: usize = 4;
 
 #[derive(Clone)]
 pub struct Config {
@@ -40,6 +34,8 @@ pub struct Config {
     /// For each worker.
     pub cache_bytes: Option<u64>,
     pub disk: Option<DiskConfig>,
+    /// The bytes that a replica is taken to fetch in a second from its disk or a peer.
+    pub transfer_speed: u64,
     /// For pulling state from other replicas.
     pub dialer: Dialer,
     /// How far a step may overrun before the worker counts as stuck.
@@ -162,11 +158,13 @@ impl Plan {
         placement.enter();
         let mut engine = reprise_engine::load(&model.files, device, threads, &|bytes| progress.inc(bytes))?;
         let shape = engine.shape();
-        let (budget, prefill_factor) = match budget {
-            Some(budget) => (budget, 1),
-            None => (Budget::on_gpu(engine.spare_device_memory()?, config.cache_bytes), GPU_PREFILL_FACTOR),
+        let budget = match budget {
+            Some(budget) => budget,
+            None => Budget::on_gpu(engine.spare_device_memory()?, config.cache_bytes),
         };
-        let footprint = Footprint::new(shape, prefill_factor * PREFILL_TOKENS);
+        let is_on_gpu = matches!(device, Device::Cuda(_));
+        let limits = Limits::new(config.slots, is_on_gpu);
+        let footprint = Footprint::new(shape, limits.prefill_tokens);
         let capacity = budget.capacity(footprint, shape.trained_context, config.context_size)?;
         for pool in Pool::ALL.into_iter().filter(|&pool| footprint.has(pool)) {
             engine.reserve(pool, capacity.bytes / footprint.bytes(pool))?;
@@ -194,12 +192,7 @@ impl Plan {
                 );
             }
         });
-        let limits = Limits {
-            slots: config.slots,
-            prefill_tokens: prefill_factor * PREFILL_TOKENS,
-            prefill_tokens_beside_decode: prefill_factor * PREFILL_TOKENS_BESIDE_DECODE,
-        };
-        let (is_on_gpu, scheduler) = (matches!(device, Device::Cuda(_)), Scheduler::new(cache, limits));
-        Ok((Replica::new(index, engine, is_on_gpu, scheduler, self.advertiser), info, tiers))
+        let (scheduler, speeds) = (Scheduler::new(cache, limits), Speeds::new(config.transfer_speed as f64));
+        Ok((Replica::new(index, engine, is_on_gpu, scheduler, speeds, self.advertiser), info, tiers))
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tonic::Status;
 
 use crate::advertiser::Advertiser;
-use crate::cache::{Cache, Chore, Item, Namespace, Parcel};
+use crate::cache::{Cache, Chore, Item, Namespace, Parcel, Speeds};
 use crate::mailbox::{Call, stopped};
 use crate::pulse::Pulse;
 use crate::record::Trace;
@@ -18,10 +18,6 @@ use crate::reply::Reply;
 use crate::sampler::{Logits, Sampler};
 use crate::scheduler::{Scheduler, Step, Tenant};
 use crate::tiers::{WriteBehind, not_cached};
-
-/// Shorter steps say more about memory bandwidth than about the speed of prefill.
-const MIN_TOKENS_TO_MEASURE: usize = 64;
-const SPEED_SMOOTHING: f32 = 0.2;
 
 pub struct Job {
     pub tenant: Tenant,
@@ -41,7 +37,7 @@ pub struct Replica {
     advertiser: Arc<Advertiser>,
     sampler: Sampler,
     step: Step,
-    pub prefill_tokens_per_second: Option<f32>,
+    pub speeds: Speeds,
     pub write_behind: Option<WriteBehind>,
     pub pulse: Pulse,
     /// Owners of whom nothing may stay cached.
@@ -59,6 +55,7 @@ impl Replica {
         engine: Box<dyn Engine>,
         is_on_gpu: bool,
         scheduler: Scheduler<Reply>,
+        speeds: Speeds,
         advertiser: Arc<Advertiser>,
     ) -> Self {
         let (sampler, step) = Default::default();
@@ -70,7 +67,7 @@ impl Replica {
             advertiser,
             sampler,
             step,
-            prefill_tokens_per_second: None,
+            speeds,
             write_behind: None,
             pulse: Pulse::default(),
             retired: HashSet::new(),
@@ -227,11 +224,7 @@ impl Replica {
     fn measure_speed(&mut self, elapsed: Duration) {
         let tokens = self.step.batch.tokens().len();
         self.pulse.measure(tokens, elapsed);
-        if tokens >= MIN_TOKENS_TO_MEASURE {
-            let speed = tokens as f32 / elapsed.as_secs_f32();
-            let average = self.prefill_tokens_per_second.get_or_insert(speed);
-            *average += SPEED_SMOOTHING * (speed - *average);
-        }
+        self.speeds.measure(tokens, elapsed);
     }
 
     pub fn note(&self, change: impl FnOnce(&mut Figures)) {
@@ -241,9 +234,8 @@ impl Replica {
     fn advertise(&mut self) {
         let bytes = self.scheduler.cache.bytes();
         self.note(|figures| (figures.memory_used_bytes, figures.memory_capacity_bytes) = bytes);
-        let prefill_tokens_per_second = self.prefill_tokens_per_second.unwrap_or(0.0);
         let Self { prompt_tokens, reused_tokens, .. } = *self;
-        let load = Load { prefill_tokens_per_second, prompt_tokens, reused_tokens, ..self.scheduler.load() };
+        let load = Load { prompt_tokens, reused_tokens, ..self.scheduler.load(self.speeds) };
         self.advertiser.publish(self.index, self.scheduler.cache.take_changes(), load);
     }
 }

@@ -2,7 +2,7 @@
 
 mod arrivals;
 mod drive;
-mod endpoint;
+pub(crate) mod endpoint;
 mod exchange;
 mod metrics;
 mod plan;

@@ -113,8 +113,7 @@ fn duration(seconds: f64) -> Result<Duration, String> {
 }
 
 fn read_text(path: &Path) -> Result<String, Error> {
-    let text = std::fs::read_to_string(path).map_err(|cause| Error::new(path, cause))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    crate::text_file::read(path).map_err(|cause| Error::new(path, cause))
 }
 
 fn is_json(path: &Path) -> bool {

@@ -1,7 +1,6 @@
 //! The router's end of the advertisement protocol.
 
-use std::collections::{HashMap, HashSet};
-
+use ahash::AHashSet;
 use reprise_proto::{Advertisement, CacheEntry};
 
 use super::positions::Positions;
@@ -29,13 +28,11 @@ pub struct CacheIndex {
     positions: Positions,
 }
 
-/// A replica holds an entry while it is advertised, expected or both.
 #[derive(Default)]
 struct Mirror {
     sequence: Option<u64>,
     digest: Digest,
-    advertised: HashSet<CacheEntry>,
-    expected: HashMap<CacheEntry, u32>,
+    advertised: AHashSet<CacheEntry>,
 }
 
 impl CacheIndex {
@@ -46,11 +43,10 @@ impl CacheIndex {
         })
     }
 
+    /// Nothing may still be expected of it.
     pub fn remove_replica(&mut self, replica: ReplicaId) {
         self.forget_advertised(replica);
-        for entry in std::mem::take(&mut self.mirrors[replica.0]).expected.keys() {
-            self.positions.remove(replica, entry);
-        }
+        self.mirrors[replica.0] = Mirror::default();
         self.vacant.push(replica);
     }
 
@@ -61,25 +57,12 @@ impl CacheIndex {
 
     /// Counts entries as held ahead of their advertisement, until [`stop_expecting`](Self::stop_expecting).
     pub fn expect(&mut self, replica: ReplicaId, entries: &[CacheEntry]) {
-        let mirror = &mut self.mirrors[replica.0];
-        for entry in entries {
-            let count = mirror.expected.entry(*entry).or_default();
-            *count += 1;
-            if *count == 1 && !mirror.advertised.contains(entry) {
-                self.positions.insert(replica, entry);
-            }
-        }
+        entries.iter().for_each(|entry| self.positions.insert(replica, entry));
     }
 
+    /// Undoes one call of [`expect`](Self::expect) with the same entries.
     pub fn stop_expecting(&mut self, replica: ReplicaId, entries: &[CacheEntry]) {
-        let mirror = &mut self.mirrors[replica.0];
-        for entry in entries {
-            match mirror.expected.remove(entry) {
-                Some(count @ 2..) => _ = mirror.expected.insert(*entry, count - 1),
-                Some(_) if !mirror.advertised.contains(entry) => self.positions.remove(replica, entry),
-                _ => {}
-            }
-        }
+        entries.iter().for_each(|entry| self.positions.remove(replica, entry));
     }
 
     /// Each replica's deepest resumable position in `prompt`.
@@ -107,14 +90,13 @@ impl CacheIndex {
         mirror.sequence = Some(message.sequence);
         for entry in &message.added {
             mirror.digest.toggle(entry);
-            let is_new = mirror.advertised.len() < MAX_POSITIONS && mirror.advertised.insert(*entry);
-            if is_new && !mirror.expected.contains_key(entry) {
+            if mirror.advertised.len() < MAX_POSITIONS && mirror.advertised.insert(*entry) {
                 self.positions.insert(replica, entry);
             }
         }
         for entry in &message.removed {
             mirror.digest.toggle(entry);
-            if mirror.advertised.remove(entry) && !mirror.expected.contains_key(entry) {
+            if mirror.advertised.remove(entry) {
                 self.positions.remove(replica, entry);
             }
         }
@@ -124,7 +106,7 @@ impl CacheIndex {
     fn forget_advertised(&mut self, replica: ReplicaId) {
         let mirror = &mut self.mirrors[replica.0];
         (mirror.sequence, mirror.digest) = (None, Digest::default());
-        for entry in mirror.advertised.drain().filter(|entry| !mirror.expected.contains_key(entry)) {
+        for entry in mirror.advertised.drain() {
             self.positions.remove(replica, &entry);
         }
     }
@@ -166,7 +148,6 @@ mod tests {
         index.stop_expecting(replica, &entries);
         assert_eq!(index.depths(&prompt).of(replica), 128);
 
-        index.expect(replica, &entries[1..]);
         index.remove_replica(replica);
         assert!(index.positions.is_empty());
     }

@@ -1,8 +1,11 @@
 //! From a position to the replicas that hold it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
+use ahash::AHashMap;
 use reprise_proto::{BLOCK_TOKENS, CacheEntry};
+use smallvec::SmallVec;
 
 use super::HashedPrompt;
 
@@ -26,22 +29,22 @@ impl Depths {
 }
 
 /// The non-zero words of a bit set, with their numbers. A chat's own blocks take one word, and a
-/// system prompt held by a thousand replicas sixteen.
-type Holders = Vec<(usize, u64)>;
+/// system prompt held by a thousand replicas sixteen. A replica that holds an entry twice, as advertised
+/// and as expected, is in two words of the same number.
+type Holders = SmallVec<[(usize, u64); 1]>;
 
 #[derive(Default)]
 pub(super) struct Positions {
-    holders: HashMap<u64, Holders>,
+    holders: AHashMap<u64, Holders>,
     /// For each block edge, how many tails of each length hang from it: the lengths worth hashing.
-    tails: HashMap<u64, BTreeMap<usize, u32>>,
+    tails: AHashMap<u64, BTreeMap<usize, u32>>,
 }
 
 impl Positions {
-    /// The replica must not hold the entry yet.
     pub fn insert(&mut self, replica: ReplicaId, entry: &CacheEntry) {
         let (word, bit) = replica.word_and_bit();
-        let holders = self.holders.entry(entry.hash).or_insert_with(|| Vec::with_capacity(1));
-        match holders.iter_mut().find(|(number, _)| *number == word) {
+        let holders = self.holders.entry(entry.hash).or_default();
+        match holders.iter_mut().find(|(number, bits)| *number == word && *bits & bit == 0) {
             Some((_, bits)) => *bits |= bit,
             None => holders.push((word, bit)),
         }
@@ -50,18 +53,18 @@ impl Positions {
         }
     }
 
-    /// The replica must hold the entry.
+    /// Undoes one insertion.
     pub fn remove(&mut self, replica: ReplicaId, entry: &CacheEntry) {
         let (word, bit) = replica.word_and_bit();
-        let holders = self.holders.entry(entry.hash).or_default();
-        holders.retain_mut(|(number, bits)| {
-            if *number == word {
-                *bits &= !bit;
-            }
-            *bits != 0
-        });
-        if holders.is_empty() {
-            self.holders.remove(&entry.hash);
+        let Entry::Occupied(mut holders) = self.holders.entry(entry.hash) else { return };
+        let mut words = holders.get_mut().iter_mut();
+        let Some((_, bits)) = words.rfind(|(number, bits)| *number == word && *bits & bit != 0) else {
+            return;
+        };
+        *bits &= !bit;
+        holders.get_mut().retain(|(_, bits)| *bits != 0);
+        if holders.get().is_empty() {
+            holders.remove();
         }
         if let Some(length) = tail_length(entry) {
             let lengths = self.tails.entry(entry.blocks_hash).or_default();

@@ -1,8 +1,8 @@
 //! The worker's end of the advertisement protocol.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
 
+use ahash::{AHashMap, AHashSet};
 use reprise_proto::{Advertisement, CacheEntry, Load};
 
 use super::Digest;
@@ -12,7 +12,7 @@ pub struct Publisher {
     replica: u32,
     sequence: u64,
     /// Two pages may name the same entry, which lasts until both are gone.
-    references: HashMap<CacheEntry, u32>,
+    references: AHashMap<CacheEntry, u32>,
     digest: Digest,
     load: Load,
 }
@@ -22,7 +22,7 @@ impl Publisher {
         Self {
             replica,
             sequence: 0,
-            references: HashMap::new(),
+            references: AHashMap::default(),
             digest: Digest::default(),
             load: Load::default(),
         }
@@ -37,7 +37,7 @@ impl Publisher {
     ) -> Advertisement {
         added.retain(|entry| self.reference(*entry));
         removed.retain(|entry| self.release(*entry));
-        let fleeting: HashSet<_> =
+        let fleeting: AHashSet<_> =
             added.extract_if(.., |entry| !self.references.contains_key(entry)).collect();
         removed.retain(|entry| !fleeting.contains(entry));
 

@@ -1,56 +1,72 @@
-//! What one request would cost on each replica.
+//! What one request would cost on each replica: (work + wait + eviction) × (requests there + 1), in prompt
+//! tokens. The weights were tuned with `reprise bench sim`.
 
-use std::time::Duration;
-
-use reprise_control_plane::{Depths, ReplicaId};
+use reprise_control_plane::ReplicaId;
 
 use super::forks::Fork;
 use super::replica::Replica;
 
 /// The share of a prompt that is worth evaluating again to even out a lag of one chat.
 const COPY_SHARE_PER_CHAT: f64 = 0.5;
+/// What a token that another replica holds costs besides, on a busy cluster with a full cache: time
+/// that other requests need, and room that other chats need.
+const DUPLICATE_WEIGHT: f64 = 16.0;
+/// Likewise for each token that the replica has lately taken in. The more of those, the younger is what
+/// it must evict.
+const CHURN_WEIGHT: f64 = 0.06;
+/// Pulling a token, as a share of evaluating it.
+const PULL_SHARE: f64 = 0.25;
+/// The wait for running requests to give up a token of cache.
+const OVERFLOW_WEIGHT: f64 = 4.0;
+/// Roughly how long a request holds its slot: a reply of 200 at a tenth of the speed.
+const SLOT_TURN_TOKENS: f64 = 2000.0;
 
 /// One replica, as one request sees it.
-#[derive(Clone, Copy)]
-pub struct Candidate {
+pub struct Candidate<'a, T> {
     pub id: ReplicaId,
+    pub replica: &'a Replica<T>,
     pub cached: usize,
-    pub chats: f64,
-    requests: u32,
-    backlog: f64,
-    speed: Option<f64>,
 }
 
-impl Candidate {
-    pub fn new<T>(id: ReplicaId, replica: &Replica<T>, depths: &Depths, now: Duration) -> Self {
-        Self {
-            id,
-            cached: depths.of(id),
-            chats: replica.chats.at(now),
-            requests: replica.requests(),
-            backlog: replica.backlog(),
-            speed: replica.speed,
-        }
-    }
-}
-
-pub fn cheapest<'a>(
-    candidates: &'a [Candidate],
-    warmest: &Candidate,
+pub fn cheapest<'a, T>(
+    candidates: &'a [Candidate<'a, T>],
+    warmest: &Candidate<'_, T>,
     length: usize,
     fork: Fork,
-) -> &'a Candidate {
-    let fastest = candidates.iter().filter_map(|candidate| candidate.speed).fold(0.0, f64::max);
-    let cost = |candidate: &Candidate| {
-        let worth_copying = (warmest.chats - candidate.chats) * COPY_SHARE_PER_CHAT * length as f64;
-        let copy = fork != Fork::Private && worth_copying >= (warmest.cached - candidate.cached) as f64;
-        let uncached = length - if copy { warmest.cached } else { candidate.cached };
-        // Speed scales only the backlog. It is noisy, and must not decide between idle replicas.
-        let backlog = candidate.backlog * candidate.speed.map_or(1.0, |speed| fastest / speed);
-        (backlog + uncached as f64) * f64::from(candidate.requests + 1)
+    may_pull: impl Fn(&T, &T) -> bool,
+) -> &'a Candidate<'a, T> {
+    let (mut fastest, mut busy) = (0.0_f64, 0.0);
+    for Candidate { replica, .. } in candidates {
+        fastest = fastest.max(replica.speed.unwrap_or(0.0));
+        // The share of its time that a queue with this many in it is at work.
+        busy += f64::from(replica.requests()) / f64::from(replica.requests() + 1);
+    }
+    busy /= candidates.len() as f64;
+    let chats = |candidate: &Candidate<'_, T>| {
+        candidate.replica.chats + if candidate.id == warmest.id { fork.uncounted_chats() } else { 0.0 }
+    };
+    let cost = |candidate @ &Candidate { replica, cached, .. }: &Candidate<'_, T>| {
+        let lacking = (warmest.cached - cached) as f64;
+        let worth_copying = (chats(warmest) - chats(candidate)) * COPY_SHARE_PER_CHAT * length as f64;
+        let is_copied = fork != Fork::Private && worth_copying >= lacking;
+        let is_pulled = lacking > 0.0 && replica.pulls && may_pull(&replica.label, &warmest.replica.label);
+        let pressure = busy * replica.fullness;
+        let weight = f64::from(!is_copied) + DUPLICATE_WEIGHT * pressure;
+        let work =
+            (length - warmest.cached) as f64 + lacking * weight * if is_pulled { PULL_SHARE } else { 1.0 };
+        // Speed scales only the wait. It is noisy, and must not decide between idle replicas.
+        let wait = wait(replica, length) * replica.speed.map_or(1.0, |speed| fastest / speed);
+        (work + wait + CHURN_WEIGHT * pressure * replica.written) * f64::from(replica.requests() + 1)
     };
     let costed = candidates.iter().map(|candidate| (cost(candidate), candidate));
-    let best =
-        costed.min_by(|(a_cost, a), (b_cost, b)| a_cost.total_cmp(b_cost).then(a.chats.total_cmp(&b.chats)));
+    let best = costed
+        .min_by(|(a_cost, a), (b_cost, b)| a_cost.total_cmp(b_cost).then(chats(a).total_cmp(&chats(b))));
     best.expect("the warmest is a candidate").1
+}
+
+/// For others' prompts, for a slot, and for room in the cache.
+fn wait<T>(replica: &Replica<T>, length: usize) -> f64 {
+    let turns = f64::from((replica.requests() + 1).saturating_sub(replica.slots)) / f64::from(replica.slots);
+    let overflow = (replica.claimed() + length).saturating_sub(replica.capacity);
+    replica.queued() as f64 + turns * SLOT_TURN_TOKENS + overflow as f64 * OVERFLOW_WEIGHT
 }

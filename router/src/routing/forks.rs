@@ -9,7 +9,7 @@ use std::time::Duration;
 use reprise_control_plane::HashedPrompt;
 use reprise_proto::BLOCK_TOKENS;
 
-use super::chats::HALF_LIFE;
+use super::HALF_LIFE;
 
 /// How many requests may leave from a position before the next shows it to be shared. A tail is
 /// mostly the end of a turn, from which edits of the next message leave too, so it is given more.
@@ -26,6 +26,12 @@ pub enum Fork {
     Private,
     /// A new chat under a shared prefix. `uncounted_chats` earlier ones were taken for private.
     Shared { uncounted_chats: u32 },
+}
+
+impl Fork {
+    pub fn uncounted_chats(self) -> f64 {
+        if let Self::Shared { uncounted_chats } = self { uncounted_chats.into() } else { 0.0 }
+    }
 }
 
 /// Counts by position. A count that is not raised for two generations is forgotten.

@@ -1,12 +1,10 @@
 //! The routing rule: a state machine with no sockets, threads or clock.
 //!
-//! A request goes to the replica with the least (backlog + its uncached tokens) × (requests there + 1).
+//! `cost` says what a request would cost on each replica, from what `replica` knows of their load.
 //! Ties go to the replica that has lately been given the fewest new chats. Left at that, every chat
-//! under one system prompt would go to the first replica that cached it. So once requests have
-//! branched repeatedly from one position, a replica that trails its holders in new chats is costed
-//! as if it held that prefix too, when the lag outweighs what it lacks.
+//! under one system prompt would go to the first replica that cached it, so `forks` tells such
+//! prefixes from a chat's own history, and they are copied to replicas that trail in new chats.
 
-mod chats;
 mod cost;
 mod forks;
 mod replica;
@@ -17,13 +15,15 @@ use std::time::Duration;
 use reprise_control_plane::{CacheIndex, HashedPrompt, OutOfSync, ReplicaId};
 use reprise_proto::{Advertisement, CacheEntry};
 
-use chats::RecentChats;
 use cost::{Candidate, cheapest};
 use forks::{Fork, Forks};
 use replica::Replica;
 
 /// How long a replica's advertisements may lag behind the end of a request.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// Of what a replica has lately been sent, which is faded in ticks.
+const HALF_LIFE: Duration = Duration::from_secs(60);
+const FADE_TICK: Duration = Duration::from_secs(1);
 
 /// Routes among one model's replicas, each labelled with a `T`. `now` counts from any fixed start.
 pub struct Routing<T> {
@@ -35,6 +35,7 @@ pub struct Routing<T> {
     /// Finished requests, oldest first, with the time at which each is forgotten.
     settling: VecDeque<(Duration, Ticket)>,
     forks: Forks,
+    faded_at: Duration,
     last_ticket: u64,
 }
 
@@ -54,7 +55,8 @@ pub struct Route<'a, T> {
 
 struct Dispatch {
     replica: ReplicaId,
-    /// Prompt tokens still to be evaluated; `None` once they have been.
+    prompt_tokens: usize,
+    /// Those still to be evaluated; `None` once they have been.
     queued: Option<usize>,
     /// What the replica will advertise for this prompt.
     expected: Vec<CacheEntry>,
@@ -69,6 +71,7 @@ impl<T> Default for Routing<T> {
             unconfirmed: HashMap::new(),
             settling: VecDeque::new(),
             forks: Forks::default(),
+            faded_at: Duration::ZERO,
             last_ticket: 0,
         }
     }
@@ -76,18 +79,21 @@ impl<T> Default for Routing<T> {
 
 impl<T> Routing<T> {
     pub fn add_replica(&mut self, label: T, slots: u32, now: Duration) -> ReplicaId {
+        self.settle(now);
         // Starting from nothing, it would be given every new chat until it had caught up.
-        let fewest = self.replicas.values().map(|replica| replica.chats.at(now)).min_by(f64::total_cmp);
+        let fewest = self.replicas.values().map(|replica| replica.chats).min_by(f64::total_cmp);
         let id = self.index.add_replica();
-        self.replicas.insert(id, Replica::new(label, slots, RecentChats::new(fewest.unwrap_or(0.0), now)));
+        self.replicas.insert(id, Replica::new(label, slots, fewest.unwrap_or(0.0)));
         id
     }
 
     /// Forgets the replica's entries and requests. Their tickets stay harmless.
     pub fn remove_replica(&mut self, id: ReplicaId) {
         if self.replicas.remove(&id).is_some() {
+            for (_, dispatch) in self.dispatches.extract_if(|_, dispatch| dispatch.replica == id) {
+                self.index.stop_expecting(id, &dispatch.expected);
+            }
             self.index.remove_replica(id);
-            self.dispatches.retain(|_, dispatch| dispatch.replica != id);
             self.unconfirmed.retain(|(replica, _), _| *replica != id);
         }
     }
@@ -133,63 +139,55 @@ impl<T> Routing<T> {
         let depths = self.index.depths(prompt);
         let eligible =
             self.replicas.iter().filter(|(_, replica)| replica.has_room() && eligible(&replica.label));
-        let mut candidates: Vec<_> =
-            eligible.map(|(&id, replica)| Candidate::new(id, replica, &depths, now)).collect();
-        let warmest =
-            candidates.iter_mut().min_by(|a, b| b.cached.cmp(&a.cached).then(a.chats.total_cmp(&b.chats)))?;
+        let mut candidates = Vec::with_capacity(self.replicas.len());
+        candidates.extend(eligible.map(|(&id, replica)| Candidate { id, replica, cached: depths.of(id) }));
+        let warmest = candidates
+            .iter()
+            .min_by(|a, b| b.cached.cmp(&a.cached).then(a.replica.chats.total_cmp(&b.replica.chats)))?;
 
         let fork = self.forks.record(prompt, warmest.cached, now);
-        if let Fork::Shared { uncounted_chats } = fork {
-            warmest.chats += f64::from(uncounted_chats);
-            self.replica(warmest.id).chats.add(uncounted_chats, now);
-        }
-        let warmest = *warmest;
-        let chosen = cheapest(&candidates, &warmest, prompt.tokens().len(), fork);
-        if fork != Fork::Private {
-            self.replica(chosen.id).chats.add(1, now);
-        }
-        let ticket = self.dispatch(chosen.id, prompt, chosen.cached);
-        let replica = &self.replicas[&chosen.id].label;
+        let &Candidate { id: chosen, cached, .. } =
+            cheapest(&candidates, warmest, prompt.tokens().len(), fork, &may_pull);
+        let warmest = warmest.id;
+        self.replica(warmest).chats += fork.uncounted_chats();
+        self.replica(chosen).chats += f64::from(fork != Fork::Private);
+        let ticket = self.dispatch(chosen, prompt, cached);
+        let replica = &self.replicas[&chosen].label;
         let holders = self.replicas.iter().map(|(&id, holder)| (&holder.label, depths.of(id)));
-        let sources = holders.filter(|&(holder, depth)| depth > chosen.cached && may_pull(replica, holder));
-        Some(Route {
-            ticket,
-            replica,
-            cached: chosen.cached,
-            source: sources.max_by_key(|&(_, depth)| depth),
-        })
+        let sources = holders.filter(|&(holder, depth)| depth > cached && may_pull(replica, holder));
+        Some(Route { ticket, replica, cached, source: sources.max_by_key(|&(_, depth)| depth) })
     }
 
     /// The request's prompt has been evaluated.
     pub fn prefilled(&mut self, ticket: Ticket) {
         let Some(dispatch) = self.dispatches.get_mut(&ticket) else { return };
         let (id, evaluated) = (dispatch.replica, dispatch.queued.take().unwrap_or(0));
-        self.replica(id).queued -= evaluated;
+        self.replica(id).prefilled(evaluated);
     }
 
     pub fn finish(&mut self, ticket: Ticket, now: Duration) {
         let Some(dispatch) = self.dispatches.get_mut(&ticket) else { return };
-        let (id, unevaluated) = (dispatch.replica, dispatch.queued.take());
+        let (id, prompt_tokens, unevaluated) =
+            (dispatch.replica, dispatch.prompt_tokens, dispatch.queued.take());
         if unevaluated.is_some() {
             self.stop_expecting(ticket);
         }
         let replica = self.replica(id);
-        replica.queued -= unevaluated.unwrap_or(0);
-        replica.in_flight -= 1;
-        replica.settling += 1;
+        replica.prefilled(unevaluated.unwrap_or(0));
+        replica.finished(prompt_tokens);
         self.settling.push_back((now + SETTLE_TIME, ticket));
     }
 
     fn dispatch(&mut self, id: ReplicaId, prompt: &HashedPrompt, cached: usize) -> Ticket {
-        let (uncached, expected) = (prompt.tokens().len() - cached, prompt.entries_after(cached));
+        let (prompt_tokens, expected) = (prompt.tokens().len(), prompt.entries_after(cached));
+        let uncached = prompt_tokens - cached;
         self.index.expect(id, &expected);
-        let replica = self.replica(id);
-        replica.in_flight += 1;
-        replica.queued += uncached;
+        self.replica(id).dispatched(prompt_tokens, uncached);
         self.last_ticket += 1;
         let ticket = Ticket(self.last_ticket);
         self.unconfirmed.extend(expected.last().map(|&last| ((id, last), ticket)));
-        self.dispatches.insert(ticket, Dispatch { replica: id, queued: Some(uncached), expected });
+        self.dispatches
+            .insert(ticket, Dispatch { replica: id, prompt_tokens, queued: Some(uncached), expected });
         ticket
     }
 
@@ -203,6 +201,14 @@ impl<T> Routing<T> {
     }
 
     fn settle(&mut self, now: Duration) {
+        if now >= self.faded_at + FADE_TICK {
+            let elapsed = now - std::mem::replace(&mut self.faded_at, now);
+            let kept = (-elapsed.div_duration_f64(HALF_LIFE)).exp2();
+            for replica in self.replicas.values_mut() {
+                replica.chats *= kept;
+                replica.written *= kept;
+            }
+        }
         while let Some((_, ticket)) = self.settling.pop_front_if(|(due, _)| *due <= now) {
             self.stop_expecting(ticket);
             if let Some(dispatch) = self.dispatches.remove(&ticket) {

@@ -1,51 +1,93 @@
-//! How busy a replica is: this router's requests as it counts them, and others' as last reported.
+//! How busy a replica is: as it last reported, set right by what this router knows of its own requests.
 
 use reprise_proto::{Load, MAX_WAITING};
 
-use super::chats::RecentChats;
-
-/// Roughly how long a request holds its slot, in prompt tokens: a reply of 200 at a tenth of the speed.
-const SLOT_TURN_TOKENS: f64 = 2000.0;
-
 pub struct Replica<T> {
     pub label: T,
-    pub chats: RecentChats,
+    /// The new chats, and the tokens new to its cache, that this router has lately sent it. Both fade.
+    pub chats: f64,
+    pub written: f64,
+    pub slots: u32,
     /// This router's requests, from dispatch.
     pub in_flight: u32,
-    /// Their prompt tokens that are still to be evaluated.
-    pub queued: usize,
     /// This router's finished requests that a report may still count.
     pub settling: u32,
+    foreign_requests: u32,
+    /// Prompt tokens still to be evaluated.
+    queued: Tokens,
+    /// The cache that running and waiting requests need.
+    claimed: Tokens,
     /// Prompt tokens a second, once measured.
     pub speed: Option<f64>,
-    slots: u32,
-    foreign_requests: u32,
-    foreign_queued: f64,
+    /// Whether it fetches a prefix quicker than it evaluates it.
+    pub pulls: bool,
+    /// In tokens, and the share of that in use.
+    pub capacity: usize,
+    pub fullness: f64,
+}
+
+#[derive(Default)]
+struct Tokens {
+    /// Of this router's requests, as they were dispatched.
+    own: usize,
+    reported: usize,
+    /// Dispatched, and in no report yet.
+    unreported: usize,
 }
 
 impl<T> Replica<T> {
-    pub fn new(label: T, slots: u32, chats: RecentChats) -> Self {
+    pub fn new(label: T, slots: u32, chats: f64) -> Self {
         Self {
             label,
             chats,
-            in_flight: 0,
-            queued: 0,
-            settling: 0,
-            speed: None,
+            written: 0.0,
             slots: slots.max(1),
+            in_flight: 0,
+            settling: 0,
             foreign_requests: 0,
-            foreign_queued: 0.0,
+            queued: Tokens::default(),
+            claimed: Tokens::default(),
+            speed: None,
+            pulls: false,
+            capacity: usize::MAX,
+            fullness: 0.0,
         }
     }
 
-    /// Takes only what this router cannot account for, so that a stale report of a chat's last turn
-    /// does not drive its next turn away.
     pub fn report(&mut self, load: &Load) {
-        let reported = load.running + load.waiting;
-        self.foreign_requests = reported.saturating_sub(self.in_flight + self.settling);
-        let foreign_share = f64::from(self.foreign_requests) / f64::from(reported.max(1));
-        self.foreign_queued = load.queued_prefill_tokens as f64 * foreign_share;
+        let requests = load.running + load.waiting;
+        self.foreign_requests = requests.saturating_sub(self.in_flight + self.settling);
+        self.queued.reported = load.queued_prefill_tokens as usize;
+        self.claimed.reported = load.claimed_tokens as usize;
+        // Otherwise some are still on their way, or fetching their state.
+        if requests >= self.in_flight {
+            (self.queued.unreported, self.claimed.unreported) = (0, 0);
+        }
         self.speed = Some(f64::from(load.prefill_tokens_per_second)).filter(|speed| speed.is_normal());
+        self.pulls = load.fetch_tokens_per_second > load.prefill_tokens_per_second;
+        if let capacity @ 1.. = load.cache_capacity_tokens {
+            (self.capacity, self.fullness) =
+                (capacity as usize, load.cache_used_tokens as f64 / capacity as f64);
+        }
+    }
+
+    pub fn dispatched(&mut self, prompt_tokens: usize, uncached: usize) {
+        self.in_flight += 1;
+        self.written += uncached as f64;
+        for (tokens, more) in [(&mut self.queued, uncached), (&mut self.claimed, prompt_tokens)] {
+            tokens.own += more;
+            tokens.unreported += more;
+        }
+    }
+
+    pub fn prefilled(&mut self, uncached: usize) {
+        self.queued.own -= uncached;
+    }
+
+    pub fn finished(&mut self, prompt_tokens: usize) {
+        self.in_flight -= 1;
+        self.settling += 1;
+        self.claimed.own -= prompt_tokens;
     }
 
     pub fn requests(&self) -> u32 {
@@ -56,9 +98,18 @@ impl<T> Replica<T> {
         self.requests() < self.slots + MAX_WAITING
     }
 
-    /// What a new request would wait for, in prompt tokens: others' prompts, and a free slot.
-    pub fn backlog(&self) -> f64 {
-        let turns = f64::from((self.requests() + 1).saturating_sub(self.slots)) / f64::from(self.slots);
-        self.queued as f64 + self.foreign_queued + turns * SLOT_TURN_TOKENS
+    pub fn queued(&self) -> usize {
+        self.estimate(&self.queued)
+    }
+
+    pub fn claimed(&self) -> usize {
+        self.estimate(&self.claimed)
+    }
+
+    /// A report shows progress, and what other routers have sent. Without those it cannot exceed this
+    /// router's own count, so a stale report of a chat's last turn does not drive its next turn away.
+    fn estimate(&self, tokens: &Tokens) -> usize {
+        let heard = tokens.reported + tokens.unreported;
+        if self.foreign_requests > 0 { heard } else { heard.min(tokens.own) }
     }
 }

@@ -16,6 +16,7 @@ mod ladder;
 mod lease;
 mod marks;
 mod memory;
+mod offer;
 mod pages;
 mod shares;
 mod transfer;
@@ -29,6 +30,7 @@ pub use footprint::Footprint;
 pub use lease::Lease;
 pub use memory::Chore;
 use memory::Memory;
+pub use offer::Speeds;
 use reprise_engine::{PAGE_TOKENS, Pool};
 use reprise_proto::{CacheEntry, Owner};
 pub use shares::Shares;
@@ -97,6 +99,11 @@ impl Cache {
     /// Used, and the budget.
     pub fn bytes(&self) -> (u64, u64) {
         (self.memory.used() as u64, self.memory.budget as u64)
+    }
+
+    /// What running sequences have been promised, which cannot be evicted.
+    pub fn held_tokens(&self) -> usize {
+        self.held / self.footprint.bytes(Pool::Pages) * PAGE_TOKENS
     }
 
     pub fn take_changes(&mut self) -> Changes {

@@ -53,6 +53,11 @@ pub struct Trail {
 impl Footprint {
     /// What a cache that has the pages before `first_page` needs in order to resume at `position`.
     pub fn parcels(&self, first_page: usize, position: usize) -> Vec<Parcel> {
+        self.parcels_of(PARCEL_BYTES, first_page, position)
+    }
+
+    /// The same in parcels of about `bytes`.
+    pub fn parcels_of(&self, bytes: usize, first_page: usize, position: usize) -> Vec<Parcel> {
         let (end_page, first_window_page) =
             (position.div_ceil(PAGE_TOKENS), self.first_window_page(position));
         let items = |pool, pages: Range<usize>| {
@@ -68,7 +73,7 @@ impl Footprint {
         last.items.extend(items(Pool::WindowPages, first_window_page..end_page));
         last.items.extend(self.has(Pool::States).then_some(Item { pool: Pool::States, end: position }));
 
-        let pages = PARCEL_BYTES.div_ceil(self.bytes(Pool::Pages));
+        let pages = bytes.div_ceil(self.bytes(Pool::Pages));
         let starts = (first_page..last_start).step_by(pages);
         starts.map(|start| parcel(start..last_start.min(start + pages), false)).chain([last]).collect()
     }

@@ -14,7 +14,13 @@ pub use fairness::Tenant;
 use reprise_engine::Batch;
 use reprise_proto::{Load, Miss};
 
-use crate::cache::{Cache, Chore, Lease, Namespace, Resumption};
+use crate::cache::{Cache, Chore, Lease, Namespace, Resumption, Speeds};
+
+/// Enough to repay fetching the weights, and little enough that a cancelled prompt soon stops.
+const PREFILL_TOKENS: usize = 512;
+const PREFILL_TOKENS_BESIDE_DECODE: usize = 128;
+/// A GPU needs this many times more to be kept busy.
+const GPU_PREFILL_FACTOR: usize = 4;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -24,6 +30,14 @@ pub struct Limits {
     pub prefill_tokens: usize,
     /// The same while others are decoding, whose next tokens wait for the step.
     pub prefill_tokens_beside_decode: usize,
+}
+
+impl Limits {
+    pub fn new(slots: usize, is_on_gpu: bool) -> Self {
+        let factor = if is_on_gpu { GPU_PREFILL_FACTOR } else { 1 };
+        let prefill_tokens_beside_decode = factor * PREFILL_TOKENS_BESIDE_DECODE;
+        Self { slots, prefill_tokens: factor * PREFILL_TOKENS, prefill_tokens_beside_decode }
+    }
 }
 
 #[derive(Default)]
@@ -185,14 +199,16 @@ impl<T> Scheduler<T> {
         self.running.iter_mut().map(|slot| (&mut slot.sequence, slot.lease.tokens()))
     }
 
-    /// All but the speed, which takes a clock.
-    pub fn load(&self) -> Load {
+    pub fn load(&self, speeds: Speeds) -> Load {
         let running = self.running.iter().map(Slot::pending).filter(|&pending| pending > 1);
-        let waiting = self.waiting.iter().map(|sequence| sequence.tokens.len());
+        let waiting = self.waiting.iter().map(|sequence| sequence.tokens.len()).sum::<usize>();
         Load {
             running: self.running.len() as u32,
             waiting: self.waiting.len() as u32,
-            queued_prefill_tokens: running.chain(waiting).sum::<usize>() as u64,
+            queued_prefill_tokens: (running.sum::<usize>() + waiting) as u64,
+            claimed_tokens: (self.cache.held_tokens() + waiting) as u64,
+            prefill_tokens_per_second: speeds.prefill_tokens_per_second().unwrap_or(0.0),
+            fetch_tokens_per_second: self.cache.fetch_tokens_per_second(speeds),
             cache_used_tokens: self.cache.used_tokens() as u64,
             cache_capacity_tokens: self.cache.capacity_tokens() as u64,
             ..Load::default()

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use reprise_engine::PAGE_TOKENS;
 use reprise_proto::{Figures, PullRequest, Source};
 use reprise_telemetry::KeyValue;
 use tonic::Status;
@@ -11,15 +10,10 @@ use tracing::debug;
 
 use super::Tiers;
 use super::export::{Bytes, Prefix};
-use crate::cache::{Footprint, Namespace, Parcel, Resumption};
+use crate::cache::{Footprint, Namespace, Parcel};
 use crate::record::Trace;
 use crate::replica::{Job, Replica};
 
-/// A modest figure for an SSD, and for a 10 Gbit link.
-const BYTES_PER_SECOND: f64 = 500e6;
-/// A transfer this much slower than evaluating is still made: it leaves the cores to other requests.
-const GRACE_SECONDS: f64 = 0.01;
-const MIN_TOKENS_GAINED: usize = 16;
 /// A disk or a peer that is silent for this long is given up on.
 const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 
@@ -50,25 +44,6 @@ impl Origin {
 struct Offer {
     origin: Origin,
     position: usize,
-}
-
-impl Offer {
-    /// The parcels to fetch, if it is worth it. A replica that has not yet measured its speed always fetches.
-    fn parcels(
-        &self,
-        footprint: Footprint,
-        local: Resumption,
-        tokens_per_second: Option<f32>,
-    ) -> Option<(usize, Vec<Parcel>)> {
-        let gained =
-            self.position.checked_sub(local.position).filter(|&gained| gained >= MIN_TOKENS_GAINED)?;
-        let first_page = local.matched / PAGE_TOKENS;
-        let parcels = footprint.parcels(first_page, self.position);
-        let bytes = footprint.transfer_bytes(parcels.iter().flat_map(|parcel| &parcel.items)) as f64;
-        let seconds = bytes / BYTES_PER_SECOND;
-        let is_quicker = |speed: f32| seconds < gained as f64 / f64::from(speed) + GRACE_SECONDS;
-        tokens_per_second.is_none_or(is_quicker).then_some((first_page, parcels))
-    }
 }
 
 impl Tiers {
@@ -196,6 +171,7 @@ impl Tiers {
     }
 }
 
+/// The first page and the parcels to fetch, if it is worth it.
 fn consider(
     offer: &Offer,
     footprint: Footprint,
@@ -204,7 +180,8 @@ fn consider(
     tokens: &[u32],
 ) -> Option<(usize, Vec<Parcel>)> {
     let local = replica.cache().find(namespace, &tokens[..offer.position]).resumption;
-    offer.parcels(footprint, local, replica.prefill_tokens_per_second)
+    let first_page = footprint.first_page_to_fetch(local, offer.position, replica.speeds)?;
+    Some((first_page, footprint.parcels(first_page, offer.position)))
 }
 
 async fn in_time<T>(future: impl Future<Output = T>) -> Result<T, Status> {
