@@ -9,6 +9,8 @@ etcd must be on the PATH.
 import argparse
 import json
 import random
+import re
+import statistics
 import sys
 
 from servers import Servers, number, parser_for, print_heading, print_row
@@ -60,6 +62,13 @@ def differences(args: argparse.Namespace, servers: Servers, name: str, url: str)
         own, other = ours[key]["mean"] if key.endswith("_ms") else ours[key], theirs[their_key]["avg"]
         found.append(own / other - 1)
         print_row([f"{name}: {label}", number(own), number(other), f"{found[-1]:+.1%}"])
+    # If these differ too, the server changed its speed, and neither tool measured wrongly.
+    log = "".join(path.read_text() for path in servers.logs.values())
+    times = [int(ms) for ms in re.findall(rf"generated={OUTPUT_TOKENS} .*?ms=(\d+)", log)]
+    other, own = statistics.mean(times[: len(times) // 2]), statistics.mean(times[len(times) // 2 :])
+    print_row(
+        [f"{name}: request in the server's log, ms", number(own), number(other), f"{own / other - 1:+.1%}"]
+    )
     return found
 
 
