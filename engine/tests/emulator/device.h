@@ -5,13 +5,13 @@
 #include <string.h>
 
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "../../src/backend/cuda/kernels/common.cuh"
 #include "halves.h"
 #include "threads.h"
 
-#define DEVICE inline
 #define __shared__ static
 #define __syncthreads sync_block
 
@@ -39,6 +39,8 @@ inline float fast_exp2(float x) { return exp2f(x); }
 inline float __uint_as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 __float_as_uint(float value) { return __builtin_bit_cast(u32, value); }
 inline Words load_once(const Words* from) { return *from; }
+inline void await_inputs() {}
+inline int atomicAdd(int* to, int value) { return std::exchange(*to, *to + value); }
 
 inline u32 __byte_perm(u32 low, u32 high, u32 selectors) {
     u32 bytes = 0;

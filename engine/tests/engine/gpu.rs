@@ -8,7 +8,7 @@ use reprise_engine::{Batch, Device, Engine, Error, PageId, Pool, select_top};
 
 use crate::exactness::{bits, models, run_ragged_batches, sequences};
 use crate::parity::{Reference, mean_divergence, worst_difference};
-use crate::{fixture, load, try_load};
+use crate::{ITEMS, evaluate, families, fixture, load, try_load};
 
 const GPU: Device = Device::Cuda(0);
 
@@ -23,9 +23,26 @@ fn claim_gpu() -> Option<MutexGuard<'static, ()>> {
     Some(TURN.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-/// BF16 has three bits fewer than F16.
+/// BF16, which all folders are in, has three bits fewer than F16. So, about, has Q8_0, which rarer types become.
 fn rounding_factor(model: &str) -> f64 {
-    if ["llama", "llama-gguf/bf16.gguf"].contains(&model) { 8.0 } else { 1.0 }
+    let is_coarse =
+        !model.ends_with(".gguf") || ["bf16", "q2_k", "iq4"].iter().any(|part| model.contains(part));
+    if is_coarse { 8.0 } else { 1.0 }
+}
+
+/// Checks each model's `errors` against `limit`, and names all that fail.
+fn judge(models: impl Iterator<Item = &'static str>, limit: f64, mut errors: impl FnMut(&str) -> Vec<f64>) {
+    let failures = models.filter(|model| {
+        let mut errors = errors(model);
+        assert!(errors.iter().all(|error| error.is_finite()), "{model}");
+        errors.sort_by(f64::total_cmp);
+        // Rounding can send a token to another expert, which is no fault, and later tokens see that.
+        let has_experts = ["gpt-oss", "moe", "jamba", "gemma4"].iter().any(|part| model.contains(part));
+        let (worst, counted) = (errors[errors.len() - 1], errors[errors.len() * 3 / 4]);
+        println!("{model}: {counted:.4} or less in three of four, {worst:.4} at worst");
+        (if has_experts { counted / 2.0 } else { worst }) > limit * rounding_factor(model)
+    });
+    assert_eq!(Vec::from_iter(failures), [""; 0]);
 }
 
 fn relative_error(ours: &[f32], truth: &[f32]) -> f64 {
@@ -39,6 +56,8 @@ fn decode_step(streams: u32, position: usize) -> Batch {
     let mut batch = Batch::default();
     for stream in 0..streams {
         batch.push(&[stream * 7 + position as u32], position, (2 * stream..).map(PageId), true);
+        batch.set_window_pages(0, (2 * stream..).map(PageId));
+        batch.set_state(PageId(stream));
     }
     batch
 }
@@ -46,14 +65,14 @@ fn decode_step(streams: u32, position: usize) -> Batch {
 #[test]
 fn float_weights_match_transformers() {
     let Some(_gpu) = claim_gpu() else { return };
-    let reference = Reference::read("llama");
-    for model in
-        ["llama", "llama-gguf/bf16.gguf", "llama-gguf/f16.gguf", "llama-gguf/f32-00001-of-00002.gguf"]
-    {
-        let worst = worst_difference(&reference.logprobs, &reference.run(model, "cuda:0"));
-        println!("{model}: {worst:.4}");
-        assert!(worst < 0.02 * rounding_factor(model), "{model} is off by {worst}");
-    }
+    let folder_of = |model: &str| families().find(|forms| forms.contains(&model)).unwrap()[0];
+    // Every folder, and one model in each float type.
+    let models = families().map(|forms| forms[0]).chain(families().next().unwrap().into_iter().skip(1));
+    judge(models, 0.02, |model| {
+        let reference = Reference::read(folder_of(model));
+        let ours = reference.run(model, "cuda:0");
+        reference.logprobs.chunks(1).zip(ours.chunks(1)).map(|(a, b)| worst_difference(a, b)).collect()
+    });
 }
 
 #[test]
@@ -72,42 +91,75 @@ fn quantized_weights_stay_as_close_to_the_float_model_as_llama_cpp() {
 fn ragged_batches_on_scattered_and_copied_pages_match_the_reference() {
     let Some(_gpu) = claim_gpu() else { return };
     let mut rng = StdRng::seed_from_u64(2);
-    for model in models().filter(|model| model.starts_with("llama")) {
-        let (sequences, mut worst) = (sequences(model, "reference", &[200, 65, 7], &mut rng), 0f64);
-        run_ragged_batches(&mut *load(model, GPU, 1), &sequences, &mut rng, |logits, expected, done| {
-            let error = relative_error(logits, expected);
-            assert!(error < 0.01 * rounding_factor(model), "{model} is off by {error} at {done:?}");
-            worst = worst.max(error);
+    let in_f16 = families().flatten().filter(|model| model.ends_with("/f16.gguf"));
+    let quantized = models().filter(|model| model.contains("quantized") || model.contains("mxfp4"));
+    judge(in_f16.chain(quantized), 0.01, |model| {
+        let (sequences, mut errors) = (sequences(model, "reference", &[200, 65, 7], &mut rng), Vec::new());
+        let engine = &mut *load(model, GPU, 1);
+        // The pools share the room of the largest, and this fills `ITEMS` states.
+        engine.reserve(Pool::States, 4 * ITEMS).unwrap();
+        let width = engine.shape().vocab_size;
+        run_ragged_batches(engine, &sequences, &mut rng, |logits, expected, _| {
+            errors
+                .extend(logits.chunks(width).zip(expected.chunks(width)).map(|(a, b)| relative_error(a, b)));
         });
-        println!("{model}: {worst:.5}");
+        errors
+    });
+}
+
+#[test]
+fn replayed_steps_give_the_bits_of_plain_ones_after_buffers_have_moved() {
+    let Some(_gpu) = claim_gpu() else { return };
+    for model in ["llama", "gpt-oss", "qwen3-5-moe"] {
+        let mut engine = load(model, GPU, 1);
+        // The first step of each size is plain. Larger ones move the buffers under the smaller ones' graphs.
+        let steps = [1, 3, 20].map(|streams| {
+            let batch = decode_step(streams, 0);
+            let plain = bits(engine.forward(&batch).unwrap());
+            (0..2).for_each(|_| assert!(bits(engine.forward(&batch).unwrap()) == plain));
+            (batch, plain)
+        });
+        for (batch, plain) in steps.iter().chain(&steps) {
+            assert!(bits(engine.forward(batch).unwrap()) == *plain, "{model}");
+        }
     }
 }
 
 #[test]
-fn decoding_across_the_edge_of_a_page_matches_the_cpu() {
+fn one_graph_follows_sequences_across_the_edge_of_a_page() {
     let Some(_gpu) = claim_gpu() else { return };
-    let model = "llama-gguf/f16.gguf";
-    let (mut gpu, mut cpu) = (load(model, GPU, 1), load(model, "cpu".parse().unwrap(), 1));
-    for batch in (0..70).map(|position| decode_step(2, position)) {
-        assert!(relative_error(gpu.forward(&batch).unwrap(), cpu.forward(&batch).unwrap()) < 0.01);
+    for model in ["llama-gguf/f16.gguf", "gemma3-2-gguf/f16.gguf", "qwen3-5-2-gguf/f16.gguf"] {
+        let (mut gpu, mut cpu) = (load(model, GPU, 1), load(model, "cpu".parse().unwrap(), 1));
+        for batch in (0..70).map(|position| decode_step(2, position)) {
+            assert!(
+                relative_error(gpu.forward(&batch).unwrap(), cpu.forward(&batch).unwrap()) < 0.01,
+                "{model}"
+            );
+        }
     }
 }
 
 #[test]
-fn a_page_read_from_one_engine_resumes_its_sequence_in_another() {
+fn items_read_from_one_engine_resume_their_sequence_in_another() {
     let Some(_gpu) = claim_gpu() else { return };
-    let (mut first, mut second) = (load("llama", GPU, 1), load("llama", GPU, 1));
-    let chunk = |tokens: &[u32], position, page| {
-        let mut batch = Batch::default();
-        batch.push(tokens, position, [PageId(page)], true);
-        batch
-    };
-    let mut page = vec![0; first.shape().page_bytes];
-    first.forward(&chunk(&[3, 1, 4, 1, 5], 0, 2)).unwrap();
-    first.storage().unwrap().read_item(Pool::Pages, PageId(2), 5, &mut page).unwrap();
-    second.storage().unwrap().write_item(Pool::Pages, PageId(7), &page).unwrap();
-    let expected = bits(first.forward(&chunk(&[9], 5, 2)).unwrap());
-    assert!(bits(second.forward(&chunk(&[9], 5, 7)).unwrap()) == expected);
+    for model in ["llama", "gpt-oss", "jamba"] {
+        let [first, second] = &mut [(); 2].map(|()| load(model, GPU, 1));
+        let tokens = [3, 1, 4, 1, 5, 9];
+        evaluate(&mut **first, &tokens[..5], 0);
+        let shape = first.shape();
+        for pool in Pool::ALL.into_iter().filter(|&pool| shape.bytes(pool) > 0) {
+            let mut item = vec![0; shape.bytes(pool)];
+            // Discarding the item that came first moves the other into its place.
+            second.storage().unwrap().write_item(pool, PageId(9), &item).unwrap();
+            first.storage().unwrap().read_item(pool, PageId(0), 5, &mut item).unwrap();
+            second.storage().unwrap().write_item(pool, PageId(0), &item).unwrap();
+            second.discard(pool, PageId(9)).unwrap();
+        }
+        assert!(
+            bits(&evaluate(&mut **second, &tokens, 5)) == bits(&evaluate(&mut **first, &tokens, 5)),
+            "{model}"
+        );
+    }
 }
 
 #[test]
@@ -119,20 +171,6 @@ fn shortlists_are_the_top_of_the_whole_rows() {
         let mut expected = vec![Vec::new(); 3];
         logits.chunks(vocab_size).zip(&mut expected).for_each(|(row, top)| select_top(row, count, top));
         assert_eq!(engine.forward_top(&batch, count).unwrap(), expected);
-    }
-}
-
-#[test]
-fn a_model_with_parts_that_the_gpu_lacks_is_refused_by_name() {
-    let Some(_gpu) = claim_gpu() else { return };
-    for (model, cause) in [
-        ("gpt-oss", "a gpt_oss model with sliding windows"),
-        ("gpt-oss-gguf/mxfp4.gguf", "a gpt-oss model with sliding windows"),
-        ("nemotron-h-moe", "a nemotron_h model with Mamba layers"),
-        ("jamba", "a jamba model with Mamba layers"),
-    ] {
-        let refusal = try_load(&fixture(model), GPU, 1).err().expect("it loaded").to_string();
-        assert!(refusal.contains(cause), "{refusal}");
     }
 }
 

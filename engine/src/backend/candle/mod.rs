@@ -4,7 +4,7 @@
 mod attention;
 mod extended;
 mod recurrent;
-mod weights;
+pub(super) mod weights;
 
 use std::collections::HashMap;
 

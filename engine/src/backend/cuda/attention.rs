@@ -1,35 +1,44 @@
-//! The pages of keys and values, and attention over them.
+//! Attention over the keys and values in one pool of pages.
 
-use super::gpu::{Buffer, Gpu, Kernel};
+use super::Cuda;
+use super::gpu::{Argument, Buffer, Gpu, Kernel};
 use super::layout::Operand;
+use super::pools::Pools;
 use super::program::Program;
-use super::rows::Rows;
-use super::tables::Tables;
+use super::rows::{Rows, Vector};
+use super::tables::{Paging, Tables};
 use super::tasks::{Planner, SLOTS};
 use crate::backend::Heads;
-use crate::{Error, PAGE_TOKENS, PageId, Result};
+use crate::backend::extended::Focus;
+use crate::{Error, PAGE_TOKENS, Pool, Result};
 
 /// The blocks of the `attend` kernel that one multiprocessor has registers for.
 pub const RESIDENT_BLOCKS: usize = 3;
-/// A larger head would not fit those registers.
-const MAX_HEAD_SIZE: usize = 128;
+/// More of a head would not fit those registers.
+const MAX_SLICE: usize = 128;
 
-/// Tensor cores take sixteen values of a head at a time.
-pub fn padded_size(heads: Heads) -> usize {
-    heads.size.next_multiple_of(16)
+pub fn slices(heads: Heads) -> usize {
+    heads.size.div_ceil(MAX_SLICE)
 }
 
-/// The F16 values that one layer has in a page.
-pub fn layer_halves(heads: Heads) -> usize {
-    2 * heads.keys * PAGE_TOKENS * padded_size(heads)
+/// Tensor cores take sixteen values of a slice at a time.
+pub fn padded_size(heads: Heads) -> usize {
+    heads.size.next_multiple_of(16 * slices(heads))
+}
+
+fn token_bytes(heads: Heads) -> usize {
+    padded_size(heads) * size_of::<u16>()
+}
+
+/// What one layer has in a page.
+pub fn layer_bytes(heads: Heads) -> usize {
+    2 * heads.keys * PAGE_TOKENS * token_bytes(heads)
 }
 
 pub struct Attention {
     heads: Heads,
+    layers: usize,
     pub planner: Planner,
-    pages: Buffer,
-    pub page_count: usize,
-    page_halves: usize,
     queries: Buffer,
     partials: Buffer,
     rotate_and_store: Kernel,
@@ -38,92 +47,73 @@ pub struct Attention {
 }
 
 impl Attention {
-    pub fn new(gpu: &Gpu, operand: Operand, layers: &[Heads], page_count: usize) -> Result<Self> {
+    pub fn new(gpu: &Gpu, operand: Operand, pool: Pool, layers: &[Heads]) -> Result<Self> {
         let heads = layers[0];
-        if heads.size > MAX_HEAD_SIZE || heads.group() > SLOTS || layers.iter().any(|&other| other != heads) {
+        if heads.group() > SLOTS || heads.size % 2 == 1 || layers.iter().any(|&other| other != heads) {
             let supported = format!(
-                "the same heads in every layer, of up to {MAX_HEAD_SIZE} values, up to {SLOTS} for each key head"
+                "the same heads in all layers of a kind, of an even size, up to {SLOTS} for each key head"
             );
             return Err(Error::unsupported(format!("attention with {heads:?} on a GPU"), supported));
         }
-        let module = Program::Attention(heads).load(gpu, operand)?;
-        let wanted = (RESIDENT_BLOCKS * gpu.multiprocessors / heads.keys).max(1);
-        let planner = Planner { group: heads.group(), wanted };
-        let partial_floats = planner.most_splits() * heads.keys * SLOTS * (padded_size(heads) + 2);
-        let page_halves = layers.len() * layer_halves(heads);
+        let (module, blocks) = (Program::Attention(heads).load(gpu, operand)?, heads.keys * slices(heads));
+        let wanted = (RESIDENT_BLOCKS * gpu.multiprocessors / blocks).max(1);
+        let planner = Planner { pool, group: heads.group(), wanted };
+        let partial_floats =
+            planner.most_splits() * blocks * SLOTS * (padded_size(heads) / slices(heads) + 2);
         Ok(Self {
             heads,
+            layers: layers.len(),
             planner,
-            pages: Buffer::new(gpu, page_count * page_halves * size_of::<u16>())?,
-            page_count,
-            page_halves,
             queries: Buffer::default(),
             partials: Buffer::new(gpu, partial_floats * size_of::<f32>())?,
-            rotate_and_store: Kernel::find(&module, "rotate_and_store")?,
-            attend: Kernel::find(&module, "attend")?,
-            join_splits: Kernel::find(&module, "join_splits")?,
+            rotate_and_store: module.kernel("rotate_and_store")?,
+            attend: module.kernel("attend")?,
+            join_splits: module.kernel("join_splits")?,
         })
     }
 
-    pub fn copy_page(&mut self, gpu: &Gpu, from: PageId, to: PageId) -> Result<()> {
-        let bytes = self.page_halves * size_of::<u16>();
-        self.pages.copy_within(gpu, from.index() * bytes, to.index() * bytes, bytes)
+    /// Zeroes all of a copy of a page but its first `tokens` tokens.
+    pub fn wipe(&self, page: &mut [u8], tokens: usize) {
+        let token_bytes = token_bytes(self.heads);
+        page.chunks_exact_mut(PAGE_TOKENS * token_bytes)
+            .for_each(|head| head[tokens * token_bytes..].fill(0));
     }
 
-    pub fn read_page(&self, gpu: &Gpu, page: PageId, tokens: usize, out: &mut [u8]) -> Result<()> {
-        self.pages.read(gpu, page.index() * out.len(), out)?;
-        let token_bytes = padded_size(self.heads) * size_of::<u16>();
-        out.chunks_exact_mut(PAGE_TOKENS * token_bytes).for_each(|head| head[tokens * token_bytes..].fill(0));
-        Ok(())
-    }
-
-    pub fn write_page(&mut self, gpu: &Gpu, page: PageId, bytes: &[u8]) -> Result<()> {
-        self.pages.write(gpu, page.index() * bytes.len(), bytes)
-    }
-
-    /// # Safety
-    /// `qkv`, `angles` and `tables` must be of one batch, whose pages exist, and `layer` must exist too.
-    pub unsafe fn run(
+    pub fn run(
         &mut self,
-        gpu: &Gpu,
+        (gpu, pools, tables): (&Gpu, &Pools, &Tables),
         layer: usize,
-        (qkv, angles): (&Rows, &Rows),
-        tables: &Tables,
+        focus: &Focus<Cuda>,
+        [qkv, angles]: [&Rows; 2],
         out: &mut Rows,
     ) -> Result<()> {
-        let Self { heads, page_halves, .. } = *self;
-        let Tables { positions, row_pages, tasks, splits, page_tables, .. } = tables;
-        let layer = self.pages.address().at::<u16>(layer * layer_halves(heads));
-        let queries = self.queries.reserve::<u16>(gpu, qkv.count * heads.queries * padded_size(heads))?;
-        let (out, stride) = (out.reshape_for_operands(gpu, qkv.count, heads.query_width())?, out.stride());
-        let pairs = (heads.queries + 2 * heads.keys) * padded_size(heads) / 2;
-        let partials = self.partials.address();
-        // SAFETY: the caller's; `queries` and `out` have room, and `partials` has it for every split.
+        let Self { heads, planner, .. } = *self;
+        let (rows, head_count) =
+            (tables.rows, heads.queries + if focus.borrows { 0 } else { 2 * heads.keys });
+        assert!(layer < self.layers && (qkv.count, qkv.width) == (rows, head_count * heads.size));
+        assert!(angles.width <= heads.size && (angles.width == 0 || angles.count == rows));
+        let Paging { row_pages, tasks, task_count } = tables.paging[planner.pool as usize];
+        let (pages, partials) =
+            (pools.items(planner.pool, layer * layer_bytes(heads)), self.partials.address());
+        let queries = self.queries.reserve::<u8>(gpu, rows * heads.queries * token_bytes(heads))?;
+        let (to, stride) = (out.reshape_for_operands(gpu, rows, heads.query_width())?, out.stride());
+        out.zero_padding(gpu)?;
+
+        let (angles, turned) = (angles.floats(), angles.width / 2);
+        let rotation: [&dyn Argument; _] =
+            [&qkv.floats(), &head_count, &angles, &turned, &tables.positions, &row_pages, &pages, &queries];
+        let (scale, sinks) = (heads.scale() * focus.sharpness, Vector::address_of(&focus.sinks));
+        let window = focus.window.unwrap_or(usize::MAX).min(i32::MAX as usize);
+        let attention: [&dyn Argument; _] =
+            [&tasks, &tables.lists, &pages, &queries, &scale, &window, &sinks, &partials, &to, &stride];
+        let pair_blocks = (head_count * padded_size(heads) / 2).div_ceil(self.rotate_and_store.threads);
+        let (slices, splits) = (heads.keys * slices(heads), task_count.min(planner.most_splits()));
+        // SAFETY: the rows and tables are of one batch, whose pages have slots. `queries` and `out` have room,
+        // and `partials` has it for every split.
         unsafe {
-            self.rotate_and_store.launch(
-                gpu,
-                [qkv.count, pairs.div_ceil(self.rotate_and_store.threads)],
-                [&qkv.floats(), &angles.floats(), positions, row_pages, &layer, &page_halves, &queries],
-            )?;
-            self.attend.launch(
-                gpu,
-                [heads.keys, tables.task_count()],
-                [
-                    tasks,
-                    page_tables,
-                    &layer,
-                    &page_halves,
-                    &queries,
-                    &heads.scale(),
-                    &partials,
-                    &out,
-                    &stride,
-                ],
-            )?;
-            if *splits > 0 {
-                self.join_splits.launch(gpu, [heads.keys, *splits], [tasks, &partials, &out, &stride])?;
-            }
+            self.rotate_and_store.launch(gpu, [rows, pair_blocks], &rotation)?;
+            self.attend.launch(gpu, [slices, task_count], &attention)?;
+            self.join_splits.launch(gpu, [slices, splits], &[&tasks, &partials, &to, &stride])
         }
-        Ok(())
     }
 }

@@ -1,19 +1,20 @@
 //! One GPU with one stream: its memory, and launching kernels on it.
 
+use std::cell::Cell;
+use std::ffi::c_void;
 use std::sync::Arc;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-use cudarc::driver::{
-    CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, DriverError, LaunchConfig,
-    PushKernelArg,
-};
+use cudarc::driver::{CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, DriverError};
 use cudarc::{cublas, nvrtc};
 
 use crate::{Error, Result};
 
 /// The first compute capability with BF16 tensor cores and asynchronous copies.
 const OLDEST_ARCHITECTURE: usize = 80;
+/// The first that can start a kernel while the one before it still runs.
+const OVERLAPPING_ARCHITECTURE: usize = 90;
 
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
@@ -44,6 +45,7 @@ pub struct Gpu {
     /// The compute capability, such as 90.
     pub architecture: usize,
     pub multiprocessors: usize,
+    allocations: Cell<u64>,
 }
 
 impl Gpu {
@@ -63,10 +65,10 @@ impl Gpu {
         unsafe { context.disable_event_tracking() };
         let multiprocessors =
             context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
-        Ok(Self { stream: context.new_stream()?, architecture, multiprocessors })
+        Ok(Self { stream: context.new_stream()?, architecture, multiprocessors, allocations: Cell::new(0) })
     }
 
-    /// Free bytes, less room for activations and cuBLAS, which grow with the batches.
+    /// Free bytes, less room for activations, graphs and cuBLAS, which grow with the batches.
     pub fn spare_memory(&self) -> Result<u64> {
         self.stream.synchronize()?;
         let (free, total) = self.stream.context().mem_get_info()?;
@@ -78,9 +80,15 @@ impl Gpu {
         let (index, spare) = (self.stream.context().ordinal(), self.spare_memory()?);
         if needed <= spare { Ok(()) } else { Err(Error::GpuMemory { index, what, needed, spare }) }
     }
+
+    /// Changes whenever a buffer may have moved.
+    pub fn allocations(&self) -> u64 {
+        self.allocations.get()
+    }
 }
 
-#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Address(pub u64);
 
 impl Address {
@@ -96,8 +104,15 @@ pub struct Buffer(Option<CudaSlice<u8>>);
 
 impl Buffer {
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        gpu.allocations.update(|count| count + 1);
         // SAFETY: any bytes are valid, and nothing depends on those that were never written.
         Ok(Self(Some(unsafe { gpu.stream.alloc(bytes.max(1)) }?)))
+    }
+
+    pub fn holding<T: Pod>(gpu: &Gpu, values: &[T]) -> Result<Self> {
+        let mut buffer = Self::new(gpu, size_of_val(values))?;
+        buffer.write(gpu, 0, values)?;
+        Ok(buffer)
     }
 
     pub fn address(&self) -> Address {
@@ -145,26 +160,20 @@ impl Buffer {
     }
 }
 
-/// A kernel's parameter, in the low bytes of a word. The driver takes as many as the kernel declares.
-pub trait Argument {
-    fn word(&self) -> u64;
-}
+/// A kernel's parameter. The driver takes as many of its first bytes as the kernel declares, so a `usize` will
+/// do for an `int`.
+pub trait Argument {}
 
-impl Argument for Address {
-    fn word(&self) -> u64 {
-        self.0
-    }
-}
+impl Argument for Address {}
+impl Argument for usize {}
+impl Argument for f32 {}
 
-impl Argument for usize {
-    fn word(&self) -> u64 {
-        *self as u64
-    }
-}
+pub struct Module(pub Arc<CudaModule>);
 
-impl Argument for f32 {
-    fn word(&self) -> u64 {
-        self.to_bits().into()
+impl Module {
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let function = self.0.load_function(name)?;
+        Ok(Kernel { threads: function.max_threads_per_block()? as usize, function })
     }
 }
 
@@ -175,26 +184,34 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn find(module: &Arc<CudaModule>, name: &str) -> Result<Self> {
-        let function = module.load_function(name)?;
-        Ok(Self { threads: function.max_threads_per_block()? as usize, function })
-    }
-
     /// # Safety
     /// The arguments must be those that the kernel declares, with room for all that `grid` touches.
-    pub unsafe fn launch<const N: usize>(
-        &self,
-        gpu: &Gpu,
-        grid: [usize; 2],
-        arguments: [&dyn Argument; N],
-    ) -> Result<()> {
-        let (words, mut launch) = (arguments.map(Argument::word), gpu.stream.launch_builder(&self.function));
-        for word in &words {
-            launch.arg(word);
+    pub unsafe fn launch(&self, gpu: &Gpu, grid: [usize; 2], arguments: &[&dyn Argument]) -> Result<()> {
+        if grid.contains(&0) {
+            return Ok(());
         }
-        let (grid_dim, block_dim) = ((grid[0] as u32, grid[1] as u32, 1), (self.threads as u32, 1, 1));
-        // SAFETY: the caller's.
-        unsafe { launch.launch(LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }) }?;
-        Ok(())
+        let pointer = |argument: &&dyn Argument| std::ptr::from_ref(*argument).cast::<c_void>().cast_mut();
+        let mut pointers: Vec<_> = arguments.iter().map(pointer).collect();
+        // Every kernel calls `await_inputs`, so each may overlap the one before it.
+        let mut overlap = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let config = sys::CUlaunchConfig {
+            gridDimX: grid[0] as u32,
+            gridDimY: grid[1] as u32,
+            gridDimZ: 1,
+            blockDimX: self.threads as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: gpu.stream.cu_stream(),
+            attrs: &raw mut overlap,
+            numAttrs: (gpu.architecture >= OVERLAPPING_ARCHITECTURE).into(),
+        };
+        let (function, no_extras) = (self.function.cu_function(), std::ptr::null_mut());
+        // SAFETY: the driver copies the arguments before it returns, and the caller vouches for them.
+        Ok(unsafe { sys::cuLaunchKernelEx(&config, function, pointers.as_mut_ptr(), no_extras) }.result()?)
     }
 }

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::ops::Range;
 
+use candle_core::quantized::{GgmlDType, QTensor};
 use half::{bf16, f16};
 
 use super::gpu::{Buffer, Gpu};
+use crate::backend::candle::weights::dequantize;
 use crate::files::{DType, Tensor};
 use crate::{ModelFiles, Result};
 
@@ -30,11 +32,25 @@ pub enum Operand {
 }
 
 impl Operand {
-    /// BF16 models keep the range they were trained with. All others gain by F16's three extra bits.
+    /// BF16 models keep the range they were trained with, though a few of their tensors may be F32. All others
+    /// gain by F16's three extra bits.
     pub fn of(files: &ModelFiles) -> Self {
-        let mut matrices = files.tensors().values().filter(|tensor| tensor.shape.len() > 1);
-        if matrices.all(|tensor| tensor.dtype == DType::BF16) { Self::BF16 } else { Self::F16 }
+        let bytes_of =
+            |dtype| loaded(files).filter(move |tensor| tensor.dtype == dtype).map(|tensor| tensor.bytes());
+        let [bf16, f32] = [DType::BF16, DType::F32].map(|dtype| bytes_of(dtype).sum::<usize>() as u64);
+        if bf16 + f32 == files.weight_bytes() && bf16 > f32 { Self::BF16 } else { Self::F16 }
     }
+
+    fn round(self, value: f32) -> [u8; 2] {
+        match self {
+            Self::F16 => f16::from_f32(value).to_le_bytes(),
+            Self::BF16 => bf16::from_f32(value).to_le_bytes(),
+        }
+    }
+}
+
+fn loaded(files: &ModelFiles) -> impl Iterator<Item = Tensor> {
+    files.tensors().values().map(Tensor::as_loaded)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +70,14 @@ impl fmt::Display for Format {
 }
 
 impl Format {
+    /// The rarer types have no kernels, and become Q8_0.
     pub fn of(dtype: DType) -> Self {
-        if dtype.is_quantized() { Self::Quantized(dtype) } else { Self::Operands }
+        use DType::*;
+        match dtype {
+            F32 | F16 | BF16 => Self::Operands,
+            Q8_0 | Q4_0 | Q5_0 | Q4_K | Q5_K | Q6_K | MXFP4 => Self::Quantized(dtype),
+            Q4_1 | Q5_1 | Q2_K | Q3_K | IQ4_NL | IQ4_XS => Self::Quantized(Q8_0),
+        }
     }
 
     pub fn row_bytes(self, inputs: usize) -> usize {
@@ -71,8 +93,8 @@ impl Format {
 }
 
 pub fn device_bytes(files: &ModelFiles) -> u64 {
-    let bytes = |tensor: &Tensor| tensor.rows() * Format::of(tensor.dtype).row_bytes(tensor.columns());
-    files.tensors().values().map(bytes).sum::<usize>() as u64
+    let bytes = |tensor: Tensor| tensor.rows() * Format::of(tensor.dtype).row_bytes(tensor.columns());
+    loaded(files).map(bytes).sum::<usize>() as u64
 }
 
 /// Sends `tensors`, which share a format and a width, to the device end to end.
@@ -86,9 +108,9 @@ pub fn upload(gpu: &Gpu, tensors: &[Tensor], operand: Operand) -> Result<Buffer>
             let rows = first..tensor.rows().min(first + run);
             arranged.clear();
             arranged.resize(rows.len() * row_bytes, 0);
-            tensor.read_rows(rows, &mut stored)?;
-            for (row, out) in stored.chunks(tensor.row_bytes()).zip(arranged.chunks_mut(row_bytes)) {
-                arrange(tensor, operand, row, out);
+            let dtype = read_rows(tensor, rows.clone(), &mut stored)?;
+            for (row, out) in stored.chunks(stored.len() / rows.len()).zip(arranged.chunks_mut(row_bytes)) {
+                arrange(dtype, tensor.columns(), operand, row, out);
             }
             buffer.write(gpu, offset, &arranged)?;
             offset += arranged.len();
@@ -97,15 +119,27 @@ pub fn upload(gpu: &Gpu, tensors: &[Tensor], operand: Operand) -> Result<Buffer>
     Ok(buffer)
 }
 
-fn arrange(tensor: &Tensor, operand: Operand, row: &[u8], out: &mut [u8]) {
-    let (block_values, block_bytes) = tensor.dtype.block();
-    let blocks = padded(tensor.columns()) / block_values;
+/// Returns the type that `out` has, which is one with kernels.
+fn read_rows(tensor: &Tensor, rows: Range<usize>, out: &mut Vec<u8>) -> Result<DType> {
+    match Format::of(tensor.dtype) {
+        Format::Quantized(dtype) if dtype != tensor.dtype => {
+            let values = dequantize(&tensor.select_rows(rows.start, rows.len(), 1))?;
+            *out = QTensor::quantize(&values, GgmlDType::Q8_0)?.data()?.into_owned();
+            Ok(dtype)
+        }
+        _ => tensor.read_rows(rows, out).map(|()| tensor.dtype),
+    }
+}
+
+fn arrange(dtype: DType, inputs: usize, operand: Operand, row: &[u8], out: &mut [u8]) {
+    let (block_values, block_bytes) = dtype.block();
+    let blocks = padded(inputs) / block_values;
     let planes = |fields, out| split_into_planes(row, fields, blocks, out);
     let widened = |fields, out| split_into_planes(&widen_multipliers(row, block_bytes), fields, blocks, out);
-    match tensor.dtype {
-        DType::F32 => round_to_f16(row, f32::from_le_bytes, out),
+    match dtype {
+        DType::F32 => convert(row, |bits| operand.round(f32::from_le_bytes(bits)), out),
         DType::BF16 if operand == Operand::F16 => {
-            round_to_f16(row, |bits| bf16::from_le_bytes(bits).into(), out)
+            convert(row, |bits| operand.round(bf16::from_le_bytes(bits).into()), out)
         }
         DType::F16 | DType::BF16 => out[..row.len()].copy_from_slice(row),
         DType::Q8_0 => planes(&[2..34, 0..2], out),
@@ -114,13 +148,14 @@ fn arrange(tensor: &Tensor, operand: Operand, row: &[u8], out: &mut [u8]) {
         DType::Q4_K => widened(&[20..148, 4..20, 0..4], out),
         DType::Q5_K => widened(&[52..180, 20..52, 4..20, 0..4], out),
         DType::Q6_K => planes(&[0..128, 128..192, 192..208, 208..210], out),
-        DType::MXFP4 => unreachable!("only an extended backend is given MXFP4"),
+        DType::MXFP4 => planes(&[1..17, 0..1], out),
+        other => unreachable!("{other:?} has become Q8_0"),
     }
 }
 
-fn round_to_f16<const N: usize>(row: &[u8], value: impl Fn([u8; N]) -> f32, out: &mut [u8]) {
+fn convert<const N: usize>(row: &[u8], round: impl Fn([u8; N]) -> [u8; 2], out: &mut [u8]) {
     for (stored, out) in row.as_chunks().0.iter().zip(out.as_chunks_mut().0) {
-        *out = f16::from_f32(value(*stored)).to_le_bytes();
+        *out = round(*stored);
     }
 }
 

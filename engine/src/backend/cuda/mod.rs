@@ -5,30 +5,51 @@
 
 mod attention;
 mod blas;
+mod elements;
+mod experts;
+mod extended;
 mod gpu;
+mod graphs;
 mod layout;
 mod linear;
+mod matrix;
+mod norms;
+mod outputs;
+mod pools;
 mod program;
+mod recurrent;
 mod rows;
 mod tables;
 mod tasks;
 
+use std::rc::Rc;
+
 use attention::Attention;
-use gpu::{Buffer, Gpu, Kernel};
+use elements::{Activator, Elements};
+use experts::Experts;
+use gpu::Gpu;
 pub use gpu::{count, pci_address};
+use graphs::Graphs;
 use layout::Operand;
-use linear::{Finish, Linear, Matrix};
+use linear::{Finish, Linear};
+use matrix::{Library, Matrix};
+use norms::Norms;
+use outputs::Outputs;
+use pools::Pools;
 use program::Program;
-use rows::Rows;
+use recurrent::Recurrent;
+use rows::{Rows, Vector};
 use tables::Tables;
 
+use super::extended::{Extended, Focus};
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
 use crate::files::Tensor;
 use crate::{Batch, Engine, ModelFiles, PageId, Pool, Result, Scored, Storage};
 
-/// Raise this with any change to the precision of arithmetic or to the layout of a page.
+/// Raise this with any change to the precision of arithmetic or to the layout of an item.
 const KERNEL_VERSION: u32 = 1;
+const RESERVED: &str = "a pool is reserved before it is used";
 
 pub fn load(index: usize, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<Box<dyn Engine>> {
     let gpu = Gpu::open(index)?;
@@ -36,76 +57,61 @@ pub fn load(index: usize, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<
     Loaded::boxed(Cuda::new(gpu, Operand::of(files))?, files, progress)
 }
 
-pub struct Vector {
-    buffer: Buffer,
-    length: usize,
-}
-
 struct Cuda {
+    graphs: Graphs,
     gpu: Gpu,
     operand: Operand,
+    library: Library,
+    elements: Rc<Elements>,
+    norms: Norms,
     linear: Linear,
-    /// Absent until pages are reserved.
-    attention: Option<Attention>,
+    experts: Experts,
+    outputs: Outputs,
+    pools: Pools,
+    /// For pages and for window pages, once they are reserved.
+    attention: [Option<Attention>; 2],
+    recurrent: Option<Recurrent>,
     tables: Tables,
-    angles: Kernel,
-    normalize: Kernel,
-    keep_rows: Kernel,
-    shortlist: Kernel,
-    normalized: Rows,
-    shortlists: Buffer,
-    host_shortlists: Vec<Scored>,
-    host_logits: Vec<f32>,
 }
 
 impl Cuda {
     fn new(gpu: Gpu, operand: Operand) -> Result<Self> {
         let module = Program::Rows.load(&gpu, operand)?;
-        let find = |name| Kernel::find(&module, name);
+        let elements = Rc::new(Elements::new(&module)?);
         Ok(Self {
-            linear: Linear::new(&gpu, operand, find("gate")?)?,
+            graphs: Graphs::default(),
+            library: Library::new(operand),
+            norms: Norms::new(&module)?,
+            linear: Linear::new(&gpu, operand, elements.clone())?,
+            experts: Experts::new(&module, elements.clone())?,
+            outputs: Outputs::new(&module)?,
             gpu,
             operand,
-            attention: None,
+            elements,
+            pools: Pools::default(),
+            attention: [None, None],
+            recurrent: None,
             tables: Tables::default(),
-            angles: find("angles")?,
-            normalize: find("normalize")?,
-            keep_rows: find("keep_rows")?,
-            shortlist: find("shortlist")?,
-            normalized: Rows::default(),
-            shortlists: Buffer::default(),
-            host_shortlists: Vec::new(),
-            host_logits: Vec::new(),
         })
     }
 
-    fn normalize(&mut self, x: &Rows, Norm { weight, epsilon }: &Norm<Self>) -> Result<()> {
-        assert_eq!(x.width, weight.length);
-        let out = self.normalized.reshape_for_operands(&self.gpu, x.count, x.width)?;
-        let (weight, stride) = (weight.buffer.address(), self.normalized.stride());
-        // SAFETY: the weights and `out` are as wide as `x`.
-        unsafe {
-            self.normalize.launch(
-                &self.gpu,
-                [x.count, 1],
-                [&x.floats(), &x.width, &weight, epsilon, &out, &stride],
-            )
-        }
+    fn reserve_pool(&mut self, pool: Pool, layers: &[Heads], count: usize) -> Result<()> {
+        self.attention[pool as usize] = Some(Attention::new(&self.gpu, self.operand, pool, layers)?);
+        self.pools.reserve(&self.gpu, pool, Self::page_bytes(layers), count)
     }
 }
 
-fn reserved(attention: &mut Option<Attention>) -> &mut Attention {
-    attention.as_mut().expect("pages are reserved before they are used")
-}
-
-/// It has only the one pool.
 impl Storage for Cuda {
-    fn read_item(&mut self, _pool: Pool, id: PageId, tokens: usize, out: &mut [u8]) -> Result<()> {
-        reserved(&mut self.attention).read_page(&self.gpu, id, tokens, out)
+    fn read_item(&mut self, pool: Pool, id: PageId, tokens: usize, out: &mut [u8]) -> Result<()> {
+        self.pools.read(&self.gpu, pool, id, out)?;
+        if let Some(Some(attention)) = self.attention.get(pool as usize) {
+            attention.wipe(out, tokens);
+        }
+        Ok(())
     }
 
-    fn write_item(&mut self, _pool: Pool, id: PageId, bytes: &[u8]) -> Result<()> {
-        reserved(&mut self.attention).write_page(&self.gpu, id, bytes)
+    fn write_item(&mut self, pool: Pool, id: PageId, bytes: &[u8]) -> Result<()> {
+        self.pools.write(&self.gpu, pool, id, bytes)
     }
 }
 
@@ -118,18 +124,20 @@ impl Backend for Cuda {
         format!("cuda-{KERNEL_VERSION}-sm{}", self.gpu.architecture)
     }
 
+    fn extended(&mut self) -> Option<&mut dyn Extended<Self>> {
+        Some(self)
+    }
+
     fn matrix(&mut self, parts: &[Tensor]) -> Result<Matrix> {
-        self.linear.load(&self.gpu, parts)
+        self.library.load(&self.gpu, parts)
     }
 
     fn vector(&mut self, values: Vec<f32>) -> Result<Vector> {
-        let mut buffer = Buffer::new(&self.gpu, size_of_val(&values[..]))?;
-        buffer.write(&self.gpu, 0, &values)?;
-        Ok(Vector { buffer, length: values.len() })
+        Vector::new(&self.gpu, &values)
     }
 
     fn page_bytes(layers: &[Heads]) -> usize {
-        layers.iter().map(|&heads| attention::layer_halves(heads) * size_of::<u16>()).sum()
+        layers.iter().copied().map(attention::layer_bytes).sum()
     }
 
     fn spare_device_memory(&self) -> Result<u64> {
@@ -137,14 +145,11 @@ impl Backend for Cuda {
     }
 
     fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
-        self.attention = None;
-        self.gpu.require("the cache", count.saturating_mul(Self::page_bytes(layers)) as u64)?;
-        self.attention = Some(Attention::new(&self.gpu, self.operand, layers, count)?);
-        Ok(())
+        self.reserve_pool(Pool::Pages, layers, count)
     }
 
-    fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
-        reserved(&mut self.attention).copy_page(&self.gpu, from, to)
+    fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()> {
+        self.copy(Pool::Pages, from, to, tokens)
     }
 
     fn storage(&mut self) -> Option<&mut dyn Storage> {
@@ -152,11 +157,9 @@ impl Backend for Cuda {
     }
 
     fn step(&mut self, batch: &Batch, pass: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let attention = reserved(&mut self.attention);
-        let mut pages = batch.chunks().iter().flat_map(|chunk| batch.pages(chunk));
-        assert!(pages.all(|page| page.index() < attention.page_count), "page out of range");
-        self.tables.upload(&self.gpu, batch, attention.planner)?;
-        pass(self)?;
+        let planners = self.attention.iter().flatten().map(|attention| attention.planner);
+        self.tables.upload(&self.gpu, batch, &mut self.pools, planners)?;
+        graphs::run(self, batch, pass)?;
         // Reading waits for a step with outputs. Others must not seem done, or free of errors, too soon.
         if self.tables.outputs == 0 {
             self.gpu.stream.synchronize()?;
@@ -165,26 +168,21 @@ impl Backend for Cuda {
     }
 
     fn embed(&mut self, table: &Matrix, batch: &Batch, out: &mut Rows) -> Result<()> {
-        // SAFETY: these are the batch's tokens, which the engine has checked against the vocabulary.
-        unsafe { table.embed(&self.gpu, self.tables.tokens, batch.tokens().len(), out) }
+        assert!(batch.tokens().iter().all(|&token| (token as usize) < table.outputs));
+        // SAFETY: these are the batch's tokens.
+        unsafe { table.embed(&self.gpu, self.tables.tokens, self.tables.rows, out) }
     }
 
-    fn angles(&mut self, frequencies: &Vector, batch: &Batch, out: &mut Rows) -> Result<()> {
-        let (count, Vector { buffer, length }) = (batch.tokens().len(), frequencies);
-        let out = out.reshape(&self.gpu, count, 2 * length)?;
-        // SAFETY: each row has a position, and room for two values for each frequency.
+    fn angles(&mut self, frequencies: &Vector, _batch: &Batch, out: &mut Rows) -> Result<()> {
+        // SAFETY: each row has a position.
         unsafe {
-            self.angles.launch(
-                &self.gpu,
-                [count, 1],
-                [&buffer.address(), length, &self.tables.positions, &out],
-            )
+            self.elements.angles(&self.gpu, frequencies, (self.tables.positions, self.tables.rows), out)
         }
     }
 
     fn project(&mut self, x: &Rows, norm: &Norm<Self>, weights: &Matrix, out: &mut Rows) -> Result<()> {
-        self.normalize(x, norm)?;
-        self.linear.multiply(&self.gpu, weights, &self.normalized, Finish::Set, out)
+        let x = self.norms.operands(&self.gpu, x, norm)?;
+        self.linear.multiply(&self.gpu, weights, x, Finish::Set, out)
     }
 
     fn project_gated(
@@ -195,8 +193,8 @@ impl Backend for Cuda {
         up: &Matrix,
         out: &mut Rows,
     ) -> Result<()> {
-        self.normalize(x, norm)?;
-        self.linear.multiply_gated(&self.gpu, gate, up, &self.normalized, out)
+        let x = self.norms.operands(&self.gpu, x, norm)?;
+        self.linear.activate(&self.gpu, (Activator::GATED, Some(gate)), up, x, out)
     }
 
     fn project_add(&mut self, x: &Rows, weights: &Matrix, residual: &mut Rows) -> Result<()> {
@@ -208,44 +206,22 @@ impl Backend for Cuda {
         layer: usize,
         qkv: &Rows,
         angles: &Rows,
-        _batch: &Batch,
+        batch: &Batch,
         out: &mut Rows,
     ) -> Result<()> {
-        // SAFETY: `step` has checked this batch's pages and made its tables. The layers are the model's.
-        unsafe { reserved(&mut self.attention).run(&self.gpu, layer, (qkv, angles), &self.tables, out) }
+        self.attend_focused(layer, &Focus::PLAIN, qkv, angles, batch, out)
     }
 
     fn keep_output_rows(&mut self, _batch: &Batch, rows: &mut Rows) -> Result<()> {
-        let Tables { output_rows, outputs, .. } = &self.tables;
-        if std::mem::replace(&mut rows.count, *outputs) == *outputs {
-            return Ok(());
-        }
-        let grid = [rows.width.div_ceil(self.keep_rows.threads), 1];
-        // SAFETY: the output rows are among `rows`.
-        unsafe { self.keep_rows.launch(&self.gpu, grid, [&rows.floats(), &rows.width, output_rows, outputs]) }
+        self.outputs.keep(&self.gpu, &self.tables, rows)
     }
 
     fn read<'a>(&'a mut self, rows: &'a Rows) -> Result<&'a [f32]> {
-        self.host_logits.resize(rows.count * rows.width, 0.0);
-        rows.buffer.read(&self.gpu, 0, &mut self.host_logits)?;
-        Ok(&self.host_logits)
+        self.outputs.read(&self.gpu, &self.tables, rows)
     }
 
     fn read_top(&mut self, rows: &Rows, count: usize, out: &mut [Vec<Scored>]) -> Result<()> {
-        let (outputs, count) = (rows.count, count.min(rows.width));
-        let lists = self.shortlists.reserve::<Scored>(&self.gpu, outputs * count)?;
-        // SAFETY: there is room for each row's list, which is no longer than the row.
-        unsafe {
-            self.shortlist.launch(&self.gpu, [outputs, 1], [&rows.floats(), &rows.width, &count, &lists])?
-        };
-        self.host_shortlists.resize(outputs * count, Scored::default());
-        self.shortlists.read(&self.gpu, 0, &mut self.host_shortlists)?;
-        for (row, out) in out.iter_mut().enumerate() {
-            out.clear();
-            out.extend(
-                self.host_shortlists[row * count..][..count].iter().filter(|token| token.is_possible()),
-            );
-        }
-        Ok(())
+        assert_eq!(out.len(), self.tables.outputs);
+        self.outputs.read_top(&self.gpu, rows, count, out)
     }
 }

@@ -1,57 +1,105 @@
 //! What kernels need to know of a batch, sent to the device in one copy.
 
 use super::gpu::{Address, Buffer, Gpu};
+use super::pools::Pools;
 use super::tasks::{Planner, Task};
-use crate::{Batch, PAGE_TOKENS, Result};
+use crate::{Batch, PAGE_TOKENS, Pool, Result};
 
+/// For the attention layers of one pool.
+#[derive(Clone, Copy, Default)]
+pub struct Paging {
+    /// The slot of each row's page.
+    pub row_pages: Address,
+    pub tasks: Address,
+    pub task_count: usize,
+}
+
+/// Where each table starts depends only on the numbers of rows, chunks and outputs.
 #[derive(Default)]
 pub struct Tables {
+    pub rows: usize,
     /// For each row.
     pub tokens: Address,
     pub positions: Address,
-    pub row_pages: Address,
     /// The rows that want logits.
     pub output_rows: Address,
     pub outputs: usize,
-    pub tasks: Address,
-    /// The first this many tasks share their tokens with others.
-    pub splits: usize,
-    /// The pages of every chunk, end to end.
-    pub page_tables: Address,
+    /// For pages, and for window pages.
+    pub paging: [Paging; 2],
+    /// For recurrent layers, as `Chunk` in `recurrent.cu`.
+    pub chunks: Address,
+    pub chunk_count: usize,
+    /// Whatever varies in length, last: the slots of each chunk's pages, and its saves.
+    pub lists: Address,
     planned: Vec<Task>,
     words: Vec<u32>,
+    list_words: Vec<u32>,
     buffer: Buffer,
 }
 
 impl Tables {
-    pub fn task_count(&self) -> usize {
-        self.planned.len()
-    }
-
-    pub fn upload(&mut self, gpu: &Gpu, batch: &Batch, planner: Planner) -> Result<()> {
-        self.splits = planner.plan(batch, &mut self.planned);
-        self.outputs = batch.output_rows().count();
-        let chunks = batch.chunks().iter();
-        let mut row_pages = chunks.clone().flat_map(|chunk| {
-            (chunk.position..chunk.end()).map(|position| batch.pages(chunk)[position / PAGE_TOKENS].0)
-        });
-        let tables: [&mut dyn Iterator<Item = u32>; 6] = [
-            &mut batch.tokens().iter().copied(),
-            &mut batch.positions().map(|position| position as u32),
-            &mut row_pages,
-            &mut batch.output_rows().map(|row| row as u32),
-            &mut bytemuck::cast_slice(&self.planned).iter().copied(),
-            &mut chunks.flat_map(|chunk| batch.pages(chunk)).map(|page| page.0),
-        ];
+    /// There is a planner for each pool of pages that the model has.
+    pub fn upload(
+        &mut self,
+        gpu: &Gpu,
+        batch: &Batch,
+        pools: &mut Pools,
+        planners: impl Iterator<Item = Planner>,
+    ) -> Result<()> {
         self.words.clear();
-        let starts = tables.map(|table| {
-            let start = self.words.len();
-            self.words.extend(table);
-            start
-        });
+        self.list_words.clear();
+        (self.paging, self.chunks) = Default::default();
+        (self.rows, self.chunk_count) = (batch.tokens().len(), batch.chunks().len());
+        self.outputs = batch.output_rows().count();
+        self.tokens = append(&mut self.words, batch.tokens().iter().copied());
+        self.positions = append(&mut self.words, batch.positions().map(|position| position as u32));
+        self.output_rows = append(&mut self.words, batch.output_rows().map(|row| row as u32));
+        planners.for_each(|planner| self.add_paging(batch, pools, planner));
+        if pools.has(Pool::States) {
+            self.add_chunks(batch, pools);
+        }
+        self.lists = append(&mut self.words, self.list_words.iter().copied());
+
         let base = self.buffer.reserve::<u32>(gpu, self.words.len())?;
-        [self.tokens, self.positions, self.row_pages, self.output_rows, self.tasks, self.page_tables] =
-            starts.map(|start| base.at::<u32>(start));
+        let paging = self.paging.iter_mut().flat_map(|paging| [&mut paging.row_pages, &mut paging.tasks]);
+        let others =
+            [&mut self.tokens, &mut self.positions, &mut self.output_rows, &mut self.chunks, &mut self.lists];
+        paging.chain(others).for_each(|offset| offset.0 += base.0);
         self.buffer.write(gpu, 0, &self.words)
     }
+
+    fn add_paging(&mut self, batch: &Batch, pools: &mut Pools, planner: Planner) {
+        planner.plan(batch, self.list_words.len(), &mut self.planned);
+        let row_pages = append(&mut self.words, []);
+        for chunk in batch.chunks() {
+            let ((first, pages), start) = (batch.pages_in(planner.pool, chunk), self.list_words.len());
+            self.list_words.extend(pages.iter().map(|&page| pools.slot(planner.pool, page)));
+            let slots = &self.list_words[start..];
+            self.words
+                .extend((chunk.position..chunk.end()).map(|position| slots[position / PAGE_TOKENS - first]));
+        }
+        let tasks = append(&mut self.words, bytemuck::cast_slice(&self.planned).iter().copied());
+        self.paging[planner.pool as usize] = Paging { row_pages, tasks, task_count: self.planned.len() };
+    }
+
+    fn add_chunks(&mut self, batch: &Batch, pools: &mut Pools) {
+        self.chunks = append(&mut self.words, []);
+        for chunk in batch.chunks() {
+            let slot = pools.slot(Pool::States, chunk.state.expect("the engine checked the batch"));
+            let first_save = self.list_words.len();
+            for &(position, to) in batch.saves(chunk) {
+                self.list_words.extend([(position - chunk.position) as u32, pools.slot(Pool::States, to)]);
+            }
+            let (rows, is_first) = (&chunk.rows, usize::from(chunk.position == 0));
+            let fields = [rows.start, rows.len(), is_first, slot as usize, first_save, self.list_words.len()];
+            self.words.extend(fields.map(|field| field as u32));
+        }
+    }
+}
+
+/// Returns the table's offset, which becomes an address once all tables have their place.
+fn append(words: &mut Vec<u32>, table: impl IntoIterator<Item = u32>) -> Address {
+    let offset = Address::default().at::<u32>(words.len());
+    words.extend(table);
+    offset
 }

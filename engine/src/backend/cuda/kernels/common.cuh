@@ -3,6 +3,12 @@
 #ifndef COMMON_CUH
 #define COMMON_CUH
 
+#ifdef __CUDACC__
+#define DEVICE __device__ __forceinline__
+#else
+#define DEVICE inline
+#endif
+
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
@@ -22,6 +28,19 @@ struct alignas(16) Words {
 
 struct alignas(16) Floats {
     float at[4];
+};
+
+// As `Items` in `pools.rs`.
+struct Items {
+    u8* first;
+    long long stride;
+
+    template <typename T> DEVICE T* at(int slot) const { return reinterpret_cast<T*>(first + slot * stride); }
+};
+
+// Some tokens that go to one expert: entries `first` on of the picks, once those are sorted by expert.
+struct Bundle {
+    int expert, first, count;
 };
 
 #endif

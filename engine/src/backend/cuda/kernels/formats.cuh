@@ -124,6 +124,30 @@ struct Q5_0 : Q4_0 {
     }
 };
 
+// A code is a float of a sign, two bits of exponent and one of mantissa. A block shares a power of two.
+struct MXFP4 : Q4_0 {
+    DEVICE void load(Row row, u32 step, int part) {
+        nibbles = row.words(0, 4 * step + part);
+        scale = row.plane<u8>(4)[4 * step + part];
+    }
+
+    DEVICE Words decode(u32, int, int piece) const {
+        // With its bits in their places in an F16, a code reads as 2⁻¹⁴ of its value.
+        constexpr u32 F16_16384 = 0x7400;
+        float power = __uint_as_float(scale << 23);
+        u32 powers = pack<F16>(power, power);
+        Codes codes = nibbles_of(nibbles, piece);
+        Words weights;
+#pragma unroll
+        for (int pair = 0; pair < 4; pair++) {
+            u32 two = __byte_perm(codes.at[pair / 2], 0, pair % 2 ? 0x4342 : 0x4140);
+            u32 tiny = (two & 8 * EACH_HALF) << 12 | (two & 7 * EACH_HALF) << 9;
+            weights.at[pair] = fma_pairs(fma_pairs(tiny, F16_16384 * EACH_HALF, 0), powers, 0);
+        }
+        return weights;
+    }
+};
+
 // A block is two steps of four groups. It has an F16 scale and minimum, and each group a multiplier of both.
 struct Q4_K {
     Words nibbles;

@@ -2,26 +2,33 @@
 
 constexpr int WARPS = 8, THREADS = WARPS * WARP;
 
-// As `Finish` in `linear.rs`.
-enum Finish { SET, ADD, GATE };
-
-struct Matrix {
+// As `Weights` in `matrix.rs`.
+struct Weights {
     const u8* bytes;
-    int row_bytes, outputs, inputs;
+    const float* bias;
+    int row_bytes, outputs, inputs, padding;
 
     DEVICE Row row(int output) const { return {bytes + u64(min(output, outputs - 1)) * row_bytes, inputs}; }
+
+    DEVICE float biased(int output, float sum) const { return bias ? sum + bias[output] : sum; }
 };
 
 // The product with a few tokens, which is as fast as the weights can be read. They go from memory through
 // registers to the tensor cores, as the 16-row side. A block takes TILES such tiles and GROUPS groups of
-// eight tokens, and its warps take turns along the inputs. To gate, a tile is eight rows of `weights` over
-// the same eight of `ups`. Grid: tokens / (8 × GROUPS), tiles / TILES.
-template <int GROUPS, int TILES, int AHEAD>
-DEVICE void multiply(Matrix weights, Matrix ups, const u16* x, int tokens, Finish finish, void* out,
-                     int out_stride) {
+// eight tokens, and its warps take turns along the inputs. If `is_paired`, a tile is eight rows of `weights`
+// over the same eight of `ups`. `row_of(token)` is a token's row of `x`, and `emit(token, output, sum, up)`
+// takes the results. The grid's second number counts tiles / TILES.
+template <int GROUPS, int TILES, int AHEAD, typename RowOf, typename Emit>
+DEVICE void multiply(Weights weights, Weights ups, bool is_paired, const u16* x, int tokens, RowOf row_of,
+                     Emit emit) {
     int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, g = lane / PARTS, part = lane % PARTS;
-    int steps = weights.inputs / STEP, first_token = blockIdx.x * GROUPS * 8;
-    auto output_of = [&](int tile) { return (blockIdx.y * TILES + tile) * (finish == GATE ? 8 : 16) + g; };
+    int steps = weights.inputs / STEP;
+    auto output_of = [&](int tile) { return (blockIdx.y * TILES + tile) * (is_paired ? 8 : 16) + g; };
+    u32 starts[GROUPS];
+#pragma unroll
+    for (int group = 0; group < GROUPS; group++) {
+        starts[group] = row_of(min(8 * group + g, tokens - 1)) * weights.inputs;
+    }
 
     FORMAT held[AHEAD][TILES][2];
     auto fetch = [&](int slot, int step) {
@@ -30,7 +37,7 @@ DEVICE void multiply(Matrix weights, Matrix ups, const u16* x, int tokens, Finis
         for (int tile = 0; tile < TILES; tile++) {
             int output = output_of(tile);
             held[slot][tile][0].load(weights.row(output), step, part);
-            held[slot][tile][1].load(finish == GATE ? ups.row(output) : weights.row(output + 8), step, part);
+            held[slot][tile][1].load(is_paired ? ups.row(output) : weights.row(output + 8), step, part);
         }
     };
     Floats sums[TILES][GROUPS] = {};
@@ -40,7 +47,7 @@ DEVICE void multiply(Matrix weights, Matrix ups, const u16* x, int tokens, Finis
             Words inputs[GROUPS];
 #pragma unroll
             for (int group = 0; group < GROUPS; group++) {
-                const u16* row = x + min(first_token + 8 * group + g, tokens - 1) * weights.inputs;
+                const u16* row = x + starts[group];
                 inputs[group] =
                     *reinterpret_cast<const Words*>(row + step * STEP + FORMAT::input(part, piece));
             }
@@ -63,6 +70,7 @@ DEVICE void multiply(Matrix weights, Matrix ups, const u16* x, int tokens, Finis
 
 #pragma unroll
     for (int slot = 0; slot < AHEAD; slot++) fetch(slot, warp + slot * WARPS);
+    await_inputs();
     for (int step = warp; step < steps;) {
 #pragma unroll
         for (int slot = 0; slot < AHEAD; slot++, step += WARPS) {
@@ -82,29 +90,63 @@ DEVICE void multiply(Matrix weights, Matrix ups, const u16* x, int tokens, Finis
         }
 #pragma unroll
         for (int c = 0; c < 4; c++) {
-            int token = first_token + i % GROUPS * 8 + 2 * part + c % 2,
-                output = output_of(i / GROUPS) + c / 2 * 8;
-            if (token >= tokens || output >= weights.outputs) continue;
-            u64 at = u64(token) * out_stride + output;
-            if (finish == SET) static_cast<float*>(out)[at] = sum.at[c];
-            if (finish == ADD) static_cast<float*>(out)[at] += sum.at[c];
-            if (finish == GATE && c < 2) static_cast<u16*>(out)[at] = gated(sum.at[c], sum.at[c % 2 + 2]);
+            int token = i % GROUPS * 8 + 2 * part + c % 2, output = output_of(i / GROUPS) + c / 2 * 8;
+            if (token >= tokens || output >= weights.outputs || (is_paired && c >= 2)) continue;
+            float up = is_paired ? ups.biased(output, sum.at[c % 2 + 2]) : 0;
+            emit(token, output, weights.biased(output, sum.at[c]), up);
         }
     }
 }
 
-#define MULTIPLY(name, groups, tiles, ahead, blocks)                                                      \
-    KERNEL(name, THREADS, blocks, const u8* bytes, int row_bytes, int outputs, int inputs, const u8* ups, \
-           const u16* x, int tokens, Finish finish, void* out, int out_stride) {                          \
-        multiply<groups, tiles, ahead>({bytes, row_bytes, outputs, inputs},                               \
-                                       {ups, row_bytes, outputs, inputs}, x, tokens, finish, out,         \
-                                       out_stride);                                                       \
+// As `Finish` in `linear.rs`.
+enum Finish { SET, ADD, ACTIVATE };
+
+// The grid's first number counts tokens / (8 × GROUPS).
+template <int GROUPS, int TILES, int AHEAD>
+DEVICE void multiply_dense(Weights weights, Weights ups, const u16* x, int tokens, Finish finish,
+                           Activator activator, void* out, int out_stride) {
+    int first = blockIdx.x * GROUPS * 8;
+    auto row_of = [&](int token) { return first + token; };
+    auto emit = [&](int token, int output, float sum, float up) {
+        u64 at = u64(first + token) * out_stride + output;
+        if (finish == SET) static_cast<float*>(out)[at] = sum;
+        if (finish == ADD) static_cast<float*>(out)[at] += sum;
+        if (finish == ACTIVATE) static_cast<u16*>(out)[at] = to_operand(activator(sum, up));
+    };
+    multiply<GROUPS, TILES, AHEAD>(weights, ups, finish == ACTIVATE, x, tokens - first, row_of, emit);
+}
+
+// `out` has a row for each pick, and `x` one for every `picks_per_row`. The grid's first number counts
+// bundles.
+template <int GROUPS, int TILES, int AHEAD>
+DEVICE void multiply_bundle(const Weights* experts, const Bundle* bundles, const u32* order, const u16* x,
+                            int picks_per_row, float* out) {
+    await_inputs();
+    const Bundle bundle = bundles[blockIdx.x];
+    if (bundle.count == 0) return;
+    const Weights weights = experts[bundle.expert];
+    order += bundle.first;
+    auto row_of = [&](int token) { return order[token] / picks_per_row; };
+    auto emit = [&](int token, int output, float sum, float) {
+        out[u64(order[token]) * weights.outputs + output] = sum;
+    };
+    multiply<GROUPS, TILES, AHEAD>(weights, weights, false, x, bundle.count, row_of, emit);
+}
+
+#define MULTIPLY(size, tiles, ahead)                                                                         \
+    KERNEL(multiply_##size, THREADS, 2, Weights weights, Weights ups, const u16* x, int tokens,              \
+           Finish finish, Activator activator, void* out, int out_stride) {                                  \
+        multiply_dense<size / 8, tiles, ahead>(weights, ups, x, tokens, finish, activator, out, out_stride); \
+    }                                                                                                        \
+    KERNEL(multiply_bundles_##size, THREADS, 2, const Weights* experts, const Bundle* bundles,               \
+           const u32* order, const u16* x, int picks_per_row, float* out) {                                  \
+        multiply_bundle<size / 8, tiles, ahead>(experts, bundles, order, x, picks_per_row, out);             \
     }
 
-// `MULTIPLIERS` in `linear.rs` lists the same shapes.
-MULTIPLY(multiply_8, 1, 1, 2, 2)
-MULTIPLY(multiply_16, 2, 1, 2, 2)
-MULTIPLY(multiply_32, 4, 2, 1, 2)
+// `SHAPES` in `matrix.rs` lists the same.
+MULTIPLY(8, 1, 2)
+MULTIPLY(16, 1, 2)
+MULTIPLY(32, 2, 1)
 
 // Has the block call `emit(input, eight operands)` over a whole row.
 template <typename Emit> DEVICE void decode_row(Row row, Emit emit) {
@@ -119,18 +161,19 @@ template <typename Emit> DEVICE void decode_row(Row row, Emit emit) {
     }
 }
 
-// Rows as plain operands, for cuBLAS. Grid: rows.
-KERNEL(expand, 128, 1, const u8* bytes, int row_bytes, int inputs, u16* out) {
-    u64 row = blockIdx.x;
-    decode_row({bytes + row * row_bytes, inputs}, [&](int input, Words operands) {
-        *reinterpret_cast<Words*>(out + row * inputs + input) = operands;
-    });
+// Rows from `first` on as plain operands, for cuBLAS. Grid: rows.
+KERNEL(expand, 128, 1, Weights weights, int first, u16* out) {
+    await_inputs();
+    out += u64(blockIdx.x) * weights.inputs;
+    decode_row(weights.row(first + blockIdx.x),
+               [&](int input, Words operands) { *reinterpret_cast<Words*>(out + input) = operands; });
 }
 
 // Grid: tokens.
-KERNEL(embed, 128, 1, const u8* bytes, int row_bytes, int inputs, const u32* tokens, float* out, int width) {
+KERNEL(embed, 128, 1, Weights weights, const u32* tokens, float* out, int width) {
+    await_inputs();
     out += u64(blockIdx.x) * width;
-    decode_row({bytes + u64(tokens[blockIdx.x]) * row_bytes, inputs}, [&](int input, Words operands) {
+    decode_row(weights.row(tokens[blockIdx.x]), [&](int input, Words operands) {
 #pragma unroll
         for (int i = 0; i < 8; i++) {
             if (input + i < width) out[input + i] = unpack<OPERAND>(operands.at[i / 2] >> i % 2 * 16);

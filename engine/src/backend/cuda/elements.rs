@@ -1,0 +1,201 @@
+//! Operations that treat each activation alone.
+
+use super::gpu::{Address, Argument, Gpu, Kernel, Module};
+use super::rows::{Rows, Vector};
+use crate::Result;
+use crate::backend::extended::{self, Activation};
+
+/// The columns of one thread, as in `elements.cu`.
+const EACH: usize = 4;
+
+/// As `Curve` in `activations.cuh`.
+#[repr(C)]
+struct Curve {
+    kind: u32,
+    by: f32,
+}
+
+impl From<extended::Curve> for Curve {
+    fn from(curve: extended::Curve) -> Self {
+        let (kind, by) = match curve {
+            extended::Curve::Scaled(factor) => (0, factor),
+            extended::Curve::Capped(cap) => (1, cap),
+            extended::Curve::Sigmoid => (2, 0.0),
+            extended::Curve::Silu => (3, 0.0),
+            extended::Curve::Gelu => (4, 0.0),
+        };
+        Self { kind, by }
+    }
+}
+
+/// An [`Activation`] without its gate. As `Activator` in `activations.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Activator {
+    kind: u32,
+    steepness: f32,
+    limit: f32,
+}
+
+impl Activator {
+    pub const GATED: Self = Self::plain(3);
+
+    const fn plain(kind: u32) -> Self {
+        Self { kind, steepness: 0.0, limit: 0.0 }
+    }
+
+    pub fn and_gate<Matrix>(activation: &Activation<Matrix>) -> (Self, Option<&Matrix>) {
+        match *activation {
+            Activation::SquaredRelu => (Self::plain(0), None),
+            Activation::Gelu => (Self::plain(1), None),
+            Activation::GeluGated { ref gate } => (Self::plain(2), Some(gate)),
+            Activation::Gated { ref gate } => (Self::GATED, Some(gate)),
+            Activation::Clamped { ref gate, steepness, limit } => {
+                (Self { kind: 4, steepness, limit }, Some(gate))
+            }
+        }
+    }
+}
+
+/// As `Gates` in `elements.cu`.
+#[repr(C)]
+struct Gates {
+    first: Address,
+    stride: u32,
+    column_stride: u32,
+    curve: Curve,
+}
+
+impl Argument for Curve {}
+impl Argument for Activator {}
+impl Argument for Gates {}
+
+pub struct Elements {
+    angles: Kernel,
+    round_to_operands: Kernel,
+    activate: Kernel,
+    add: Kernel,
+    bend: Kernel,
+    gate_floats: Kernel,
+    gate_operands: Kernel,
+    sum_picks: Kernel,
+}
+
+impl Elements {
+    pub fn new(module: &Module) -> Result<Self> {
+        Ok(Self {
+            angles: module.kernel("angles")?,
+            round_to_operands: module.kernel("round_to_operands")?,
+            activate: module.kernel("activate")?,
+            add: module.kernel("add")?,
+            bend: module.kernel("bend")?,
+            gate_floats: module.kernel("gate_floats")?,
+            gate_operands: module.kernel("gate_operands")?,
+            sum_picks: module.kernel("sum_picks")?,
+        })
+    }
+
+    /// # Safety
+    /// There must be `count` positions.
+    pub unsafe fn angles(
+        &self,
+        gpu: &Gpu,
+        frequencies: &Vector,
+        (positions, count): (Address, usize),
+        out: &mut Rows,
+    ) -> Result<()> {
+        out.reshape(gpu, count, 2 * frequencies.length)?;
+        // SAFETY: the caller's.
+        unsafe { fill(gpu, &self.angles, out, &[&frequencies.address(), &positions]) }
+    }
+
+    /// `x` itself if it has been rounded to operands, or else `spare` with `x` rounded into it.
+    pub fn operands<'a>(&self, gpu: &Gpu, x: &'a Rows, spare: &'a mut Rows) -> Result<&'a Rows> {
+        if x.holds_operands {
+            return Ok(x);
+        }
+        spare.reshape_for_operands(gpu, x.count, x.width)?;
+        // SAFETY: both have one shape.
+        unsafe { fill(gpu, &self.round_to_operands, spare, &[&x.floats()]) }?;
+        Ok(spare)
+    }
+
+    pub fn activate(
+        &self,
+        gpu: &Gpu,
+        how: Activator,
+        [gates, ups]: [&Rows; 2],
+        out: &mut Rows,
+    ) -> Result<()> {
+        assert_eq!((gates.count, gates.width), (ups.count, ups.width));
+        out.reshape_for_operands(gpu, ups.count, ups.width)?;
+        // SAFETY: all three have one shape.
+        unsafe { fill(gpu, &self.activate, out, &[&how, &gates.floats(), &ups.floats()]) }
+    }
+
+    pub fn add(&self, gpu: &Gpu, terms: &Rows, x: &mut Rows) -> Result<()> {
+        assert_eq!((terms.count, terms.width, false), (x.count, x.width, x.holds_operands));
+        // SAFETY: both have one shape.
+        unsafe { fill(gpu, &self.add, x, &[&terms.floats(), &terms.width]) }
+    }
+
+    pub fn add_to_each_row(&self, gpu: &Gpu, terms: &Vector, x: &mut Rows) -> Result<()> {
+        assert_eq!((terms.length, false), (x.width, x.holds_operands));
+        // SAFETY: the terms are as many as the columns.
+        unsafe { fill(gpu, &self.add, x, &[&terms.address(), &0usize]) }
+    }
+
+    pub fn bend(&self, gpu: &Gpu, curve: extended::Curve, x: &mut Rows) -> Result<()> {
+        assert!(!x.holds_operands);
+        // SAFETY: it touches nothing but `x`.
+        unsafe { fill(gpu, &self.bend, x, &[&Curve::from(curve)]) }
+    }
+
+    pub fn gate(
+        &self,
+        gpu: &Gpu,
+        curve: extended::Curve,
+        gates: &Rows,
+        first: usize,
+        x: &mut Rows,
+    ) -> Result<()> {
+        assert_eq!(gates.count, x.count);
+        let is_shared = gates.width == 1;
+        let first = gates.columns(first, if is_shared { 1 } else { x.width }).first;
+        let gates = Gates {
+            first,
+            stride: gates.width as u32,
+            column_stride: (!is_shared).into(),
+            curve: curve.into(),
+        };
+        let kernel = if x.holds_operands { &self.gate_operands } else { &self.gate_floats };
+        // SAFETY: there is a gate for each activation.
+        unsafe { fill(gpu, kernel, x, &[&gates]) }
+    }
+
+    /// `out` = the sum of each run of `used` rows of `results`, each times its weight.
+    ///
+    /// # Safety
+    /// There must be a weight for each row of `results`.
+    pub unsafe fn sum_picks(
+        &self,
+        gpu: &Gpu,
+        results: &Rows,
+        weights: Address,
+        used: usize,
+        out: &mut Rows,
+    ) -> Result<()> {
+        out.reshape(gpu, results.count / used, results.width)?;
+        // SAFETY: the caller's.
+        unsafe { fill(gpu, &self.sum_picks, out, &[&results.floats(), &weights, &used]) }
+    }
+}
+
+/// # Safety
+/// The kernel must take `out`, its width, its stride and then `others`, which must do for all of `out`.
+unsafe fn fill(gpu: &Gpu, kernel: &Kernel, out: &mut Rows, others: &[&dyn Argument]) -> Result<()> {
+    let (address, stride) = (out.buffer.address(), out.stride());
+    let grid = [out.count, stride.div_ceil(EACH * kernel.threads)];
+    // SAFETY: the caller's.
+    unsafe { kernel.launch(gpu, grid, &[&[&address as &dyn Argument, &out.width, &stride], others].concat()) }
+}

@@ -1,0 +1,129 @@
+//! The operations beyond dense transformers.
+
+use super::elements::Activator;
+use super::linear::Finish;
+use super::matrix::Matrix;
+use super::recurrent::{self, Advance, Recurrent};
+use super::rows::{Rows, Vector};
+use super::{Cuda, RESERVED};
+use crate::backend::extended::{
+    Convolution, Curve, DeltaRule, Extended, Focus, Mlp, Recurrence, Routing, Scan, ScanInputs,
+};
+use crate::backend::{Heads, Norm};
+use crate::{Batch, PageId, Pool, Result};
+
+impl Cuda {
+    fn advance(&self, layer: usize) -> Advance<'_> {
+        self.recurrent.as_ref().expect(RESERVED).advance(&self.gpu, layer, &self.pools, &self.tables)
+    }
+}
+
+impl Extended<Self> for Cuda {
+    fn add_bias(&mut self, matrix: &mut Matrix, bias: Vec<f32>) -> Result<()> {
+        Vector::new(&self.gpu, &bias).map(|bias| matrix.set_bias(bias))
+    }
+
+    fn state_bytes(&self, layers: &[Recurrence]) -> usize {
+        recurrent::state_bytes(layers)
+    }
+
+    fn reserve_window_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
+        self.reserve_pool(Pool::WindowPages, layers, count)
+    }
+
+    fn reserve_states(&mut self, layers: &[Recurrence], count: usize) -> Result<()> {
+        self.recurrent = Some(Recurrent::new(&self.gpu, self.operand, layers)?);
+        self.pools.reserve(&self.gpu, Pool::States, recurrent::state_bytes(layers), count)
+    }
+
+    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
+        self.pools.copy(&self.gpu, pool, from, to)
+    }
+
+    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
+        self.pools.discard(&self.gpu, pool, id)
+    }
+
+    fn normalize(&mut self, x: &Rows, norm: &Norm<Self>, widths: &[usize], out: &mut Rows) -> Result<()> {
+        self.norms.runs(&self.gpu, x, norm, widths, out)
+    }
+
+    fn transform(&mut self, x: &Rows, weights: &Matrix, out: &mut Rows) -> Result<()> {
+        self.linear.multiply(&self.gpu, weights, x, Finish::Set, out)
+    }
+
+    fn add(&mut self, x: &Rows, residual: &mut Rows) -> Result<()> {
+        self.elements.add(&self.gpu, x, residual)
+    }
+
+    fn bend(&mut self, curve: Curve, x: &mut Rows) -> Result<()> {
+        self.elements.bend(&self.gpu, curve, x)
+    }
+
+    fn gate(&mut self, curve: Curve, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
+        self.elements.gate(&self.gpu, curve, gates, first, x)
+    }
+
+    fn activate(&mut self, x: &Rows, norm: &Norm<Self>, mlp: &Mlp<Self>, out: &mut Rows) -> Result<()> {
+        let x = self.norms.operands(&self.gpu, x, norm)?;
+        self.linear.activate(&self.gpu, Activator::and_gate(&mlp.activation), &mlp.up, x, out)
+    }
+
+    fn mix_experts(
+        &mut self,
+        x: &Rows,
+        scores: &Rows,
+        routing: &Routing<Self>,
+        experts: &[Mlp<Self>],
+        out: &mut Rows,
+    ) -> Result<()> {
+        self.experts.mix(&self.gpu, [x, scores], routing, experts, out)
+    }
+
+    fn attend_focused(
+        &mut self,
+        layer: usize,
+        focus: &Focus<Self>,
+        qkv: &Rows,
+        angles: &Rows,
+        _batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        let attention = self.attention[focus.pool() as usize].as_mut().expect(RESERVED);
+        attention.run((&self.gpu, &self.pools, &self.tables), layer, focus, [qkv, angles], out)
+    }
+
+    fn convolve(
+        &mut self,
+        layer: usize,
+        convolution: &Convolution<Self>,
+        x: &Rows,
+        _batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        self.advance(layer).convolve(convolution, x, out)
+    }
+
+    fn scan(
+        &mut self,
+        layer: usize,
+        scan: &Scan<Self>,
+        inputs: &ScanInputs<'_, Self>,
+        _batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        self.advance(layer).scan(scan, inputs, out)
+    }
+
+    fn delta_scan(
+        &mut self,
+        layer: usize,
+        rule: &DeltaRule<Self>,
+        qkv: &Rows,
+        controls: &Rows,
+        _batch: &Batch,
+        out: &mut Rows,
+    ) -> Result<()> {
+        self.advance(layer).delta_scan(rule, qkv, controls, out)
+    }
+}
