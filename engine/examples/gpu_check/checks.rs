@@ -44,11 +44,10 @@ fn judge(what: &str, error: f32, limit: f32) -> Result<()> {
     if error <= limit { Ok(()) } else { Err(format!("{what}: {error} is over the limit").into()) }
 }
 
-/// Runs steps of every size that has a kernel of its own, and enough of one size to replay a graph.
+/// Runs steps of every size that has a kernel of its own.
 pub fn parity(files: &ModelFiles, mix: Mix) -> Result<()> {
     let (mut gpu, mut reference) = (load(files, GPU, 64)?, load(files, Device::Reference, 64)?);
-    let steps: [&[usize]; 7] =
-        [&[130, 3, 1], &[1, 35, 1], &[1, 1, 17], &[9, 1, 2], &[1; 3], &[1; 3], &[1; 3]];
+    let steps: [&[usize]; 5] = [&[130, 3, 1], &[1, 35, 1], &[1, 1, 17], &[9, 1, 2], &[1; 3]];
     let (mut done, mut ours, mut truth) = ([0; 3], Vec::new(), Vec::new());
     for lengths in steps {
         let chunks =

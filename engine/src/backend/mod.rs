@@ -86,8 +86,7 @@ pub trait Backend: Sized {
         None
     }
 
-    /// Wraps each forward pass. A backend may instead replay what `pass` did for an earlier batch with
-    /// as many rows, chunks and outputs, so `pass` must choose its operations by nothing else.
+    /// Wraps each forward pass, for a backend that must send the batch ahead of it or wait for its end.
     fn step(&mut self, _batch: &Batch, pass: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         pass(self)
     }

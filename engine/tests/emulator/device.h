@@ -39,7 +39,6 @@ inline float fast_exp2(float x) { return exp2f(x); }
 inline float __uint_as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 __float_as_uint(float value) { return __builtin_bit_cast(u32, value); }
 inline Words load_once(const Words* from) { return *from; }
-inline void await_inputs() {}
 inline int atomicAdd(int* to, int value) { return std::exchange(*to, *to + value); }
 
 inline u32 __byte_perm(u32 low, u32 high, u32 selectors) {

@@ -11,8 +11,6 @@
 #include <fstream>
 #include <map>
 #include <string>
-#include <utility>
-#include <vector>
 
 #include "halves.h"
 #include "threads.h"
@@ -23,14 +21,7 @@ enum Status { OK = 0, INVALID = 1, NOT_FOUND = 500, COMPILATION_FAILED = 6 };
 
 constexpr size_t MEMORY = size_t(4) << 30, GUARD = 1 << 20, ALIGNMENT = 16;
 
-using Graph = std::vector<std::function<void()>>;
-Graph* capture;
 std::map<void*, size_t> allocations;
-
-Status enqueue(std::function<void()> work) {
-    capture ? capture->push_back(work) : work();
-    return OK;
-}
 
 template <typename T> Status give(T* out, T value) {
     *out = value;
@@ -53,7 +44,7 @@ SUCCEEDS(cuCtxSetCurrent)
 SUCCEEDS(cuDevicePrimaryCtxRelease_v2)
 SUCCEEDS(cuStreamDestroy_v2)
 SUCCEEDS(cuModuleUnload)
-SUCCEEDS(cuGraphExecDestroy)
+SUCCEEDS(cuStreamSynchronize)
 SUCCEEDS(cublasSetStream_v2)
 SUCCEEDS(cublasSetWorkspace_v2)
 SUCCEEDS(cublasDestroy_v2)
@@ -65,7 +56,6 @@ GIVES_HANDLE(cublasCreate_v2)
 Status cuGetErrorString(int, const char** out) { return give(out, "the emulator refused a call"); }
 Status cuDeviceGetCount(int* out) { return give(out, 1); }
 Status cuDeviceGet(int* out, int index) { return give(out, index); }
-Status cuStreamSynchronize() { return capture ? INVALID : OK; }
 
 Status cuDeviceGetAttribute(int* out, int attribute) {
     enum { MULTIPROCESSORS = 16, MAJOR_CAPABILITY = 75 };
@@ -80,7 +70,6 @@ Status cuMemGetInfo_v2(size_t* free, size_t* total) {
 
 // Memory starts as NaN and ends at a guard. Addresses are never used twice, so stale ones fault too.
 Status cuMemAlloc_v2(void** out, size_t bytes) {
-    if (capture) return INVALID;
     size_t usable = round_up(bytes, GUARD);
     char* start =
         static_cast<char*>(mmap(nullptr, usable + GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -98,32 +87,20 @@ Status cuMemFree_v2(char* address) {
 }
 
 Status cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes) {
-    return enqueue([=] { memcpy(to, from, bytes); });
-}
-
-Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) {
-    return capture ? INVALID : cuMemcpyDtoDAsync_v2(to, from, bytes);
-}
-
-Status cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) {
-    return cuMemcpyHtoDAsync_v2(to, from, bytes);
-}
-
-Status cuMemsetD8Async(void* to, unsigned char value, size_t bytes) {
-    return enqueue([=] { memset(to, value, bytes); });
-}
-
-Status cuStreamBeginCapture_v2() { return give(&capture, new Graph); }
-Status cuStreamEndCapture(void*, Graph** out) { return give(out, std::exchange(capture, nullptr)); }
-Status cuGraphInstantiateWithFlags(Graph** out, Graph* graph) { return give(out, graph); }
-
-Status cuGraphLaunch(Graph* graph) {
-    for (auto& work : *graph) work();
+    memcpy(to, from, bytes);
     return OK;
 }
 
-Status cuGraphDestroy(Graph* graph) {
-    delete graph;
+Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) {
+    return cuMemcpyDtoDAsync_v2(to, from, bytes);
+}
+
+Status cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) {
+    return cuMemcpyDtoDAsync_v2(to, from, bytes);
+}
+
+Status cuMemsetD8Async(void* to, unsigned char value, size_t bytes) {
+    memset(to, value, bytes);
     return OK;
 }
 
@@ -168,11 +145,11 @@ Status cuFuncGetAttribute(unsigned* threads, int, const Kernel* kernel) {
     return give(threads, kernel->threads);
 }
 
-Status cuLaunchKernelEx(const unsigned* config, const Kernel* kernel, void** arguments) {
-    Index grid = {config[0], config[1]};
-    if (grid.x == 0 || grid.y == 0 || grid.y > 65535) return INVALID;
-    return enqueue(
-        [=, threads = config[3], thread = kernel->bind(arguments)] { run_grid(grid, threads, thread); });
+Status cuLaunchKernel(const Kernel* kernel, unsigned x, unsigned y, unsigned, unsigned threads, unsigned,
+                      unsigned, unsigned, void*, void** arguments) {
+    if (x == 0 || y == 0 || y > 65535 || threads > kernel->threads) return INVALID;
+    run_grid({x, y}, threads, kernel->bind(arguments));
+    return OK;
 }
 
 // Only c = alpha × transpose(a) · b + beta × c, from halves to floats.
@@ -181,17 +158,16 @@ Status cublasGemmEx(void*, int transpose_a, int transpose_b, int m, int n, int k
                     const float* beta, float* c, int c_type, int c_stride) {
     enum { F32 = 0, BF16 = 14 };
     assert(transpose_a && !transpose_b && a_type == b_type && c_type == F32);
-    return enqueue([=, alpha = *alpha, beta = *beta] {
-        for (size_t column = 0; column < size_t(n); column++) {
-            for (size_t row = 0; row < size_t(m); row++) {
-                float sum = 0, &out = c[column * c_stride + row];
-                for (int i = 0; i < k; i++) {
-                    sum += from_half(a[row * a_stride + i], a_type == BF16) *
-                           from_half(b[column * b_stride + i], b_type == BF16);
-                }
-                out = alpha * sum + (beta == 0 ? 0 : beta * out);
+    for (size_t column = 0; column < size_t(n); column++) {
+        for (size_t row = 0; row < size_t(m); row++) {
+            float sum = 0, &out = c[column * c_stride + row];
+            for (int i = 0; i < k; i++) {
+                sum += from_half(a[row * a_stride + i], a_type == BF16) *
+                       from_half(b[column * b_stride + i], b_type == BF16);
             }
+            out = *alpha * sum + (*beta == 0 ? 0 : *beta * out);
         }
-    });
+    }
+    return OK;
 }
 }

@@ -108,25 +108,7 @@ fn ragged_batches_on_scattered_and_copied_pages_match_the_reference() {
 }
 
 #[test]
-fn replayed_steps_give_the_bits_of_plain_ones_after_buffers_have_moved() {
-    let Some(_gpu) = claim_gpu() else { return };
-    for model in ["llama", "gpt-oss", "qwen3-5-moe"] {
-        let mut engine = load(model, GPU, 1);
-        // The first step of each size is plain. Larger ones move the buffers under the smaller ones' graphs.
-        let steps = [1, 3, 20].map(|streams| {
-            let batch = decode_step(streams, 0);
-            let plain = bits(engine.forward(&batch).unwrap());
-            (0..2).for_each(|_| assert!(bits(engine.forward(&batch).unwrap()) == plain));
-            (batch, plain)
-        });
-        for (batch, plain) in steps.iter().chain(&steps) {
-            assert!(bits(engine.forward(batch).unwrap()) == *plain, "{model}");
-        }
-    }
-}
-
-#[test]
-fn one_graph_follows_sequences_across_the_edge_of_a_page() {
+fn decoding_across_the_edge_of_a_page_matches_the_cpu() {
     let Some(_gpu) = claim_gpu() else { return };
     for model in ["llama-gguf/f16.gguf", "gemma3-2-gguf/f16.gguf", "qwen3-5-2-gguf/f16.gguf"] {
         let (mut gpu, mut cpu) = (load(model, GPU, 1), load(model, "cpu".parse().unwrap(), 1));

@@ -92,7 +92,7 @@ impl Attention {
             (tables.rows, heads.queries + if focus.borrows { 0 } else { 2 * heads.keys });
         assert!(layer < self.layers && (qkv.count, qkv.width) == (rows, head_count * heads.size));
         assert!(angles.width <= heads.size && (angles.width == 0 || angles.count == rows));
-        let Paging { row_pages, tasks, task_count } = tables.paging[planner.pool as usize];
+        let Paging { row_pages, tasks, task_count, splits } = tables.paging[planner.pool as usize];
         let (pages, partials) =
             (pools.items(planner.pool, layer * layer_bytes(heads)), self.partials.address());
         let queries = self.queries.reserve::<u8>(gpu, rows * heads.queries * token_bytes(heads))?;
@@ -107,7 +107,7 @@ impl Attention {
         let attention: [&dyn Argument; _] =
             [&tasks, &tables.lists, &pages, &queries, &scale, &window, &sinks, &partials, &to, &stride];
         let pair_blocks = (head_count * padded_size(heads) / 2).div_ceil(self.rotate_and_store.threads);
-        let (slices, splits) = (heads.keys * slices(heads), task_count.min(planner.most_splits()));
+        let slices = heads.keys * slices(heads);
         // SAFETY: the rows and tables are of one batch, whose pages have slots. `queries` and `out` have room,
         // and `partials` has it for every split.
         unsafe {

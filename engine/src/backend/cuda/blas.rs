@@ -11,7 +11,7 @@ use super::layout::Operand;
 use super::rows::Rows;
 use crate::{Error, Result};
 
-/// What cuBLAS recommends for Hopper. Given none, it would allocate inside graphs.
+/// What cuBLAS recommends for Hopper.
 const WORKSPACE_BYTES: usize = 32 << 20;
 
 impl From<CublasError> for Error {

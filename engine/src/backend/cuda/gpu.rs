@@ -1,20 +1,19 @@
 //! One GPU with one stream: its memory, and launching kernels on it.
 
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-use cudarc::driver::{CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, DriverError};
+use cudarc::driver::{
+    CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, DriverError, result,
+};
 use cudarc::{cublas, nvrtc};
 
 use crate::{Error, Result};
 
 /// The first compute capability with BF16 tensor cores and asynchronous copies.
 const OLDEST_ARCHITECTURE: usize = 80;
-/// The first that can start a kernel while the one before it still runs.
-const OVERLAPPING_ARCHITECTURE: usize = 90;
 
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
@@ -45,7 +44,6 @@ pub struct Gpu {
     /// The compute capability, such as 90.
     pub architecture: usize,
     pub multiprocessors: usize,
-    allocations: Cell<u64>,
 }
 
 impl Gpu {
@@ -65,10 +63,10 @@ impl Gpu {
         unsafe { context.disable_event_tracking() };
         let multiprocessors =
             context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
-        Ok(Self { stream: context.new_stream()?, architecture, multiprocessors, allocations: Cell::new(0) })
+        Ok(Self { stream: context.new_stream()?, architecture, multiprocessors })
     }
 
-    /// Free bytes, less room for activations, graphs and cuBLAS, which grow with the batches.
+    /// Free bytes, less room for activations and cuBLAS, which grow with the batches.
     pub fn spare_memory(&self) -> Result<u64> {
         self.stream.synchronize()?;
         let (free, total) = self.stream.context().mem_get_info()?;
@@ -79,11 +77,6 @@ impl Gpu {
     pub fn require(&self, what: &'static str, needed: u64) -> Result<()> {
         let (index, spare) = (self.stream.context().ordinal(), self.spare_memory()?);
         if needed <= spare { Ok(()) } else { Err(Error::GpuMemory { index, what, needed, spare }) }
-    }
-
-    /// Changes whenever a buffer may have moved.
-    pub fn allocations(&self) -> u64 {
-        self.allocations.get()
     }
 }
 
@@ -104,7 +97,6 @@ pub struct Buffer(Option<CudaSlice<u8>>);
 
 impl Buffer {
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
-        gpu.allocations.update(|count| count + 1);
         // SAFETY: any bytes are valid, and nothing depends on those that were never written.
         Ok(Self(Some(unsafe { gpu.stream.alloc(bytes.max(1)) }?)))
     }
@@ -192,26 +184,9 @@ impl Kernel {
         }
         let pointer = |argument: &&dyn Argument| std::ptr::from_ref(*argument).cast::<c_void>().cast_mut();
         let mut pointers: Vec<_> = arguments.iter().map(pointer).collect();
-        // Every kernel calls `await_inputs`, so each may overlap the one before it.
-        let mut overlap = sys::CUlaunchAttribute {
-            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            pad: [0; 4],
-            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
-        };
-        let config = sys::CUlaunchConfig {
-            gridDimX: grid[0] as u32,
-            gridDimY: grid[1] as u32,
-            gridDimZ: 1,
-            blockDimX: self.threads as u32,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: 0,
-            hStream: gpu.stream.cu_stream(),
-            attrs: &raw mut overlap,
-            numAttrs: (gpu.architecture >= OVERLAPPING_ARCHITECTURE).into(),
-        };
-        let (function, no_extras) = (self.function.cu_function(), std::ptr::null_mut());
+        let (grid, block) = ((grid[0] as u32, grid[1] as u32, 1), (self.threads as u32, 1, 1));
+        let (function, stream) = (self.function.cu_function(), gpu.stream.cu_stream());
         // SAFETY: the driver copies the arguments before it returns, and the caller vouches for them.
-        Ok(unsafe { sys::cuLaunchKernelEx(&config, function, pointers.as_mut_ptr(), no_extras) }.result()?)
+        Ok(unsafe { result::launch_kernel(function, grid, block, 0, stream, &mut pointers) }?)
     }
 }

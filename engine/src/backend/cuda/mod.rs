@@ -9,7 +9,6 @@ mod elements;
 mod experts;
 mod extended;
 mod gpu;
-mod graphs;
 mod layout;
 mod linear;
 mod matrix;
@@ -29,7 +28,6 @@ use elements::{Activator, Elements};
 use experts::Experts;
 use gpu::Gpu;
 pub use gpu::{count, pci_address};
-use graphs::Graphs;
 use layout::Operand;
 use linear::{Finish, Linear};
 use matrix::{Library, Matrix};
@@ -58,7 +56,6 @@ pub fn load(index: usize, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<
 }
 
 struct Cuda {
-    graphs: Graphs,
     gpu: Gpu,
     operand: Operand,
     library: Library,
@@ -79,7 +76,6 @@ impl Cuda {
         let module = Program::Rows.load(&gpu, operand)?;
         let elements = Rc::new(Elements::new(&module)?);
         Ok(Self {
-            graphs: Graphs::default(),
             library: Library::new(operand),
             norms: Norms::new(&module)?,
             linear: Linear::new(&gpu, operand, elements.clone())?,
@@ -159,7 +155,7 @@ impl Backend for Cuda {
     fn step(&mut self, batch: &Batch, pass: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let planners = self.attention.iter().flatten().map(|attention| attention.planner);
         self.tables.upload(&self.gpu, batch, &mut self.pools, planners)?;
-        graphs::run(self, batch, pass)?;
+        pass(self)?;
         // Reading waits for a step with outputs. Others must not seem done, or free of errors, too soon.
         if self.tables.outputs == 0 {
             self.gpu.stream.synchronize()?;
@@ -217,11 +213,11 @@ impl Backend for Cuda {
     }
 
     fn read<'a>(&'a mut self, rows: &'a Rows) -> Result<&'a [f32]> {
-        self.outputs.read(&self.gpu, &self.tables, rows)
+        self.outputs.read(&self.gpu, rows)
     }
 
     fn read_top(&mut self, rows: &Rows, count: usize, out: &mut [Vec<Scored>]) -> Result<()> {
-        assert_eq!(out.len(), self.tables.outputs);
+        assert_eq!(out.len(), rows.count);
         self.outputs.read_top(&self.gpu, rows, count, out)
     }
 }

@@ -5,7 +5,6 @@ use super::rows::Rows;
 use super::tables::Tables;
 use crate::{Result, Scored};
 
-/// A replayed step leaves the count of its rows as the last plain step set it, so reads go by the tables.
 pub struct Outputs {
     keep_rows: Kernel,
     shortlist: Kernel,
@@ -31,13 +30,13 @@ impl Outputs {
         unsafe { self.keep_rows.launch(gpu, grid, &[&rows.floats(), &rows.width, output_rows, outputs]) }
     }
 
-    pub fn read(&mut self, gpu: &Gpu, tables: &Tables, rows: &Rows) -> Result<&[f32]> {
-        self.host_logits.resize(tables.outputs * rows.width, 0.0);
+    pub fn read(&mut self, gpu: &Gpu, rows: &Rows) -> Result<&[f32]> {
+        self.host_logits.resize(rows.count * rows.width, 0.0);
         rows.buffer.read(gpu, 0, &mut self.host_logits)?;
         Ok(&self.host_logits)
     }
 
-    /// `out` has a list for each of the step's outputs.
+    /// `out` has a list for each row.
     pub fn read_top(&mut self, gpu: &Gpu, rows: &Rows, count: usize, out: &mut [Vec<Scored>]) -> Result<()> {
         let count = count.min(rows.width);
         let lists = self.shortlists.reserve::<Scored>(gpu, out.len() * count)?;

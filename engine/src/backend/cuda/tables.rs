@@ -12,9 +12,10 @@ pub struct Paging {
     pub row_pages: Address,
     pub tasks: Address,
     pub task_count: usize,
+    /// The first this many tasks share their tokens with others.
+    pub splits: usize,
 }
 
-/// Where each table starts depends only on the numbers of rows, chunks and outputs.
 #[derive(Default)]
 pub struct Tables {
     pub rows: usize,
@@ -29,7 +30,7 @@ pub struct Tables {
     /// For recurrent layers, as `Chunk` in `recurrent.cu`.
     pub chunks: Address,
     pub chunk_count: usize,
-    /// Whatever varies in length, last: the slots of each chunk's pages, and its saves.
+    /// The slots of each chunk's pages, and its saves.
     pub lists: Address,
     planned: Vec<Task>,
     words: Vec<u32>,
@@ -69,7 +70,7 @@ impl Tables {
     }
 
     fn add_paging(&mut self, batch: &Batch, pools: &mut Pools, planner: Planner) {
-        planner.plan(batch, self.list_words.len(), &mut self.planned);
+        let splits = planner.plan(batch, self.list_words.len(), &mut self.planned);
         let row_pages = append(&mut self.words, []);
         for chunk in batch.chunks() {
             let ((first, pages), start) = (batch.pages_in(planner.pool, chunk), self.list_words.len());
@@ -79,7 +80,8 @@ impl Tables {
                 .extend((chunk.position..chunk.end()).map(|position| slots[position / PAGE_TOKENS - first]));
         }
         let tasks = append(&mut self.words, bytemuck::cast_slice(&self.planned).iter().copied());
-        self.paging[planner.pool as usize] = Paging { row_pages, tasks, task_count: self.planned.len() };
+        self.paging[planner.pool as usize] =
+            Paging { row_pages, tasks, task_count: self.planned.len(), splits };
     }
 
     fn add_chunks(&mut self, batch: &Batch, pools: &mut Pools) {

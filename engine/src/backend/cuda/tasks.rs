@@ -16,7 +16,6 @@ const SLOTS_PER_PAGE: usize = 8;
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Task {
     row: u32,
-    /// Zero in a task that only fills the grid.
     tokens: u32,
     position: u32,
     /// Where in the lists the sequence's first page is, or would be if a window had not left it behind.
@@ -38,14 +37,14 @@ pub struct Planner {
 }
 
 impl Planner {
-    /// Only tasks among the first this many are splits.
+    /// No plan has more splits than this.
     pub fn most_splits(self) -> usize {
         2 * self.wanted
     }
 
-    /// The number of tasks depends on the lengths of the chunks alone, not on their positions, so that
-    /// one graph serves a whole reply. The chunks' pages are listed end to end from word `listed` on.
-    pub fn plan(self, batch: &Batch, listed: usize, tasks: &mut Vec<Task>) {
+    /// The chunks' pages are listed end to end from word `listed` on.
+    /// Returns how many of the tasks are splits. They come first.
+    pub fn plan(self, batch: &Batch, listed: usize, tasks: &mut Vec<Task>) -> usize {
         let (mut tiles, pages) = (self.tiles(batch, listed), |tile: &Task| tile.end_page - tile.first_page);
         let share = tiles.iter().map(pages).sum::<u32>().div_ceil(self.wanted as u32);
         for tile in &mut tiles {
@@ -60,7 +59,7 @@ impl Planner {
             let task = |split| Task { first_page: edge(split), end_page: edge(split + 1), split, ..tile };
             tasks.extend((0..tile.splits).map(task));
         }
-        tasks.resize(tiles.len() + self.wanted, Task::default());
+        tasks.partition_point(|task| task.splits > 1)
     }
 
     /// As many tokens at a time as the slots allow, against all their pages.
@@ -113,10 +112,11 @@ mod tests {
                 let position = rng.random_range(0..100_000) >> rng.random_range(0..12);
                 batch.push(&tokens, position, (0..).map(PageId), true);
             }
-            planner.plan(&batch, 0, &mut tasks);
+            let splits = planner.plan(&batch, 0, &mut tasks);
+            assert!(splits <= planner.most_splits());
             let mut reached = vec![0; batch.tokens().len()];
             for (index, task) in tasks.iter().enumerate() {
-                assert!(task.splits <= 1 || index < planner.most_splits());
+                assert_eq!(task.splits > 1, index < splits);
                 for row in task.row..task.row + task.tokens {
                     assert!(reached[row as usize] == task.first_page && task.first_page < task.end_page);
                     reached[row as usize] = task.end_page;

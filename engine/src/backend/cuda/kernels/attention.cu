@@ -26,7 +26,6 @@ KERNEL(rotate_and_store, 256, 1, const float* qkv, int heads, const float* angle
     int index = blockIdx.y * blockDim.x + threadIdx.x, head = index / (PADDED / 2),
         pair = index % (PADDED / 2);
     u16* stored = pages.at<u16>(row_pages[row]) + positions[row] % PAGE_TOKENS * PADDED;
-    await_inputs();
     if (head >= heads) return;
 
     u16* out = head < QUERY_HEADS ? queries + (row * QUERY_HEADS + head) * PADDED
@@ -156,9 +155,7 @@ KERNEL(attend, THREADS, RESIDENT_BLOCKS, const Task* tasks, const int* lists, It
                key_head() * HEAD_HALVES;
     };
     int first_page = max(task.first_page, (task.position + 1 - window) / PAGE_TOKENS);
-    const u16* stored = task.tokens > 0 ? keys_of(first_page) : nullptr;
-    await_inputs();
-    if (task.tokens == 0) return;
+    const u16* stored = keys_of(first_page);
 
     int length = task.position + task.tokens, slots = task.tokens * GROUP;
     int lane = threadIdx.x % WARP, first_slot = threadIdx.x / WARP * 16;
@@ -232,12 +229,9 @@ KERNEL(attend, THREADS, RESIDENT_BLOCKS, const Task* tasks, const int* lists, It
     }
 }
 
-// The tasks that split some tokens' pages share out the joining of their results. Grid: slices, tasks.
+// The tasks that split some tokens' pages share out the joining of their results. Grid: slices, splits.
 KERNEL(join_splits, 256, 1, const Task* tasks, Partial* partials, u16* out, int out_stride) {
     const Task task = tasks[blockIdx.y];
-    await_inputs();
-    if (task.splits <= 1) return;
-
     constexpr int PAIRS = SLICE / 2;
     int pairs = task.tokens * GROUP * PAIRS;
     for (int index = task.split * blockDim.x + threadIdx.x; index < pairs;

@@ -5,7 +5,6 @@ constexpr int EACH = 4, ELEMENT_THREADS = 256;
 
 // Stores `compute(row, column)` for this thread's columns, all of which are read before any is written.
 template <typename T, typename Compute> DEVICE void fill(T* out, int width, int stride, Compute compute) {
-    await_inputs();
     u64 row = blockIdx.x;
     int first = blockIdx.y * EACH * ELEMENT_THREADS + threadIdx.x;
     T results[EACH];

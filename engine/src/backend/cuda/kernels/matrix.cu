@@ -70,7 +70,6 @@ DEVICE void multiply(Weights weights, Weights ups, bool is_paired, const u16* x,
 
 #pragma unroll
     for (int slot = 0; slot < AHEAD; slot++) fetch(slot, warp + slot * WARPS);
-    await_inputs();
     for (int step = warp; step < steps;) {
 #pragma unroll
         for (int slot = 0; slot < AHEAD; slot++, step += WARPS) {
@@ -121,7 +120,6 @@ DEVICE void multiply_dense(Weights weights, Weights ups, const u16* x, int token
 template <int GROUPS, int TILES, int AHEAD>
 DEVICE void multiply_bundle(const Weights* experts, const Bundle* bundles, const u32* order, const u16* x,
                             int picks_per_row, float* out) {
-    await_inputs();
     const Bundle bundle = bundles[blockIdx.x];
     if (bundle.count == 0) return;
     const Weights weights = experts[bundle.expert];
@@ -163,7 +161,6 @@ template <typename Emit> DEVICE void decode_row(Row row, Emit emit) {
 
 // Rows from `first` on as plain operands, for cuBLAS. Grid: rows.
 KERNEL(expand, 128, 1, Weights weights, int first, u16* out) {
-    await_inputs();
     out += u64(blockIdx.x) * weights.inputs;
     decode_row(weights.row(first + blockIdx.x),
                [&](int input, Words operands) { *reinterpret_cast<Words*>(out + input) = operands; });
@@ -171,7 +168,6 @@ KERNEL(expand, 128, 1, Weights weights, int first, u16* out) {
 
 // Grid: tokens.
 KERNEL(embed, 128, 1, Weights weights, const u32* tokens, float* out, int width) {
-    await_inputs();
     out += u64(blockIdx.x) * width;
     decode_row(weights.row(tokens[blockIdx.x]), [&](int input, Words operands) {
 #pragma unroll

@@ -5,18 +5,14 @@ constexpr int ROW_THREADS = WARP * WARP;
 // A root-mean-square norm, or a layer norm if there is a `bias`, rounded to operands. Grid: rows.
 KERNEL(normalize, ROW_THREADS, 2, const float* x, int width, const float* weight, const float* bias,
        float epsilon, u16* out, int out_stride) {
-    // The start of the row stays in registers, and its weights are on their way before the row is ready.
+    x += u64(blockIdx.x) * width;
+    out += u64(blockIdx.x) * out_stride;
+    // The start of the row stays in registers.
     constexpr int HELD = 4;
     float values[HELD], weights[HELD];
 #pragma unroll
     for (int held = 0, i = threadIdx.x; held < HELD; held++, i += ROW_THREADS) {
         weights[held] = i < width ? weight[i] : 0;
-    }
-    await_inputs();
-    x += u64(blockIdx.x) * width;
-    out += u64(blockIdx.x) * out_stride;
-#pragma unroll
-    for (int held = 0, i = threadIdx.x; held < HELD; held++, i += ROW_THREADS) {
         values[held] = i < width ? x[i] : 0;
     }
     auto each = [&](auto visit) {
@@ -50,7 +46,6 @@ struct Runs {
 template <int TEAM>
 DEVICE void normalize_runs(const float* x, int stride, Runs runs, const float* weight, float epsilon,
                            float* out) {
-    await_inputs();
     x += u64(blockIdx.x) * stride;
     out += u64(blockIdx.x) * stride;
     int start = runs.first + (blockIdx.y * blockDim.x + threadIdx.x) / TEAM * runs.width;

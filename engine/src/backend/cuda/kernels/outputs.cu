@@ -3,7 +3,6 @@
 // Moves the rows in `kept`, which ascend, to the front. A thread owns a column, so this works in place.
 // Grid: columns / threads.
 KERNEL(keep_rows, 128, 1, float* rows, int width, const u32* kept, int count) {
-    await_inputs();
     int column = blockIdx.x * blockDim.x + threadIdx.x;
     if (column >= width) return;
     for (u64 row = 0; row < count; row++) rows[row * width + column] = rows[u64(kept[row]) * width + column];
@@ -21,7 +20,6 @@ struct Scored {
 // the best of those `count` times, and searches only the winner's column for its successor. Grid: rows.
 KERNEL(shortlist, COLUMNS, 1, const float* logits, int vocab_size, int count, Scored* out) {
     __shared__ u64 column_best[COLUMNS];
-    await_inputs();
     logits += u64(blockIdx.x) * vocab_size;
     auto logit = [&](int token) { return logits[token]; };
     column_best[threadIdx.x] = best_below(~0ull, logit, vocab_size, threadIdx.x, COLUMNS);

@@ -6,15 +6,6 @@
 #define KERNEL(name, threads, blocks, ...) \
     extern "C" __global__ void __launch_bounds__(threads, blocks) name(__VA_ARGS__)
 
-// From sm_90 on a kernel starts while the one before it still runs. Until this call it may read only
-// weights and the step's tables, and write nothing. Every thread must make the call.
-DEVICE void await_inputs() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
 // Rounds two floats into one word. F16 saturates instead of overflowing.
 template <Half TYPE> DEVICE u32 pack(float low, float high) {
     u32 pair;

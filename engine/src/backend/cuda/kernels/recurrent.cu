@@ -35,7 +35,6 @@ KERNEL(convolve, THREADS, 1, Layer layer, int stripes, Columns x, const float* w
     const Chunk chunk = layer.chunks[blockIdx.x / stripes];
     int stripe = blockIdx.x % stripes, channel = blockIdx.y * THREADS + threadIdx.x;
     int width = layer.convolved, kept = layer.taps - 1;
-    await_inputs();
     if (channel >= width) return;
 
     const float* latest = layer.states.at<float>(chunk.slot) + channel;
@@ -98,7 +97,6 @@ DEVICE void walk(const Layer& layer, float* out, Read read, Advance advance) {
     const Chunk chunk = layer.chunks[blockIdx.x];
     int channel = own_channel(layer), save = chunk.first_save;
     bool is_real = (blockIdx.y * THREADS + threadIdx.x) / LANES == channel;
-    await_inputs();
 
     auto values_in = [&](int slot) { return layer.states.at<float>(slot) + channel * STATE_SIZE; };
     Share state = chunk.is_first ? Share{} : Share::of({values_in(chunk.slot), 0}, 0, 0);

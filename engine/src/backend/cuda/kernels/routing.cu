@@ -11,7 +11,6 @@ struct Router {
 
 // Each of the first `used` lanes ends up with one pick. Grid: rows.
 KERNEL(pick_experts, WARP, 1, const float* scores, Router router, u32* experts, float* weights) {
-    await_inputs();
     int lane = threadIdx.x;
     scores += u64(blockIdx.x) * router.experts;
     auto score = [&](int expert) { return scores[expert]; };
@@ -54,7 +53,6 @@ KERNEL(bundle_picks, MAX_EXPERTS, 1, const u32* experts, int picks, int size, u3
     __shared__ int counts[MAX_EXPERTS], next[MAX_EXPERTS];
     int expert = threadIdx.x;
     counts[expert] = 0;
-    await_inputs();
     for (int i = threadIdx.x; i < most_bundles; i += MAX_EXPERTS) bundles[i] = {};
     __syncthreads();
     for (int pick = threadIdx.x; pick < picks; pick += MAX_EXPERTS) atomicAdd(&counts[experts[pick]], 1);
