@@ -193,6 +193,7 @@ async fn start_workers(flags: ModelFlags, count: usize, dialer: Dialer) -> Resul
         context_size: (flags.ctx_size > 0).then_some(flags.ctx_size as usize),
         cache_bytes: flags.cache_ram.map(|size| size.as_u64()),
         transfer_speed: flags.transfer_speed.as_u64(),
+        host_bytes: flags.cache_host.as_u64(),
         disk: flags.cache_dir.clone().map(|root| DiskConfig { root, bytes: flags.cache_dir_size.as_u64() }),
         dialer,
         stall_timeout: flags.stall_timeout,

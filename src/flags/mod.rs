@@ -200,6 +200,9 @@ pub struct ModelFlags {
     /// quarter of what the weights leave, or on a GPU all that it can spare
     #[arg(long, env = "REPRISE_CACHE_RAM", value_name = "SIZE", default_value = "auto", value_parser = memory_size)]
     pub cache_ram: Auto<ByteSize>,
+    /// On a GPU, also keep this much of each worker's cache in host memory, in MiB or with a unit
+    #[arg(long, env = "REPRISE_CACHE_HOST", value_name = "SIZE", default_value = "0", value_parser = size)]
+    pub cache_host: ByteSize,
     /// Also keep the cache in this folder, where it outlasts eviction and restarts
     #[arg(long, env = "REPRISE_CACHE_DIR", value_name = "FOLDER")]
     pub cache_dir: Option<PathBuf>,

@@ -9,7 +9,7 @@ use crate::fleet::{Endless, Fleet, VAST, token_ids};
 use crate::process::{Client, FAMILIES, LLAMA, Server, command, eventually, skip, timing, tokens};
 
 /// The sum of the series of `name` whose labels include `labels`.
-fn sum(client: &Client, name: &str, labels: &str) -> usize {
+pub fn sum(client: &Client, name: &str, labels: &str) -> usize {
     let text = client.text("/metrics");
     let series = text.lines().filter_map(|line| line.strip_prefix("reprise_")?.strip_prefix(name));
     let values = series.filter(|rest| rest.starts_with(['{', ' ']) && rest.contains(labels));

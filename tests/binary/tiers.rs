@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::etcd::Etcd;
-use crate::process::{Client, FAMILIES, Process, Server, timing, tokens};
+use crate::metrics::sum;
+use crate::process::{Client, FAMILIES, Process, Server, eventually, timing, tokens};
 
 /// The reply's log probabilities, and how much of the prompt was reused.
 fn sample(client: &Client, prompt: &[u64]) -> (Value, usize) {
@@ -43,6 +44,24 @@ fn a_restart_resumes_from_disk_and_damaged_files_cost_only_time() {
             std::fs::write(file, bytes).unwrap();
         }
         assert_eq!(run(), (cold, 0), "{model}");
+    }
+}
+
+#[test]
+fn what_memory_evicts_comes_back_from_host_memory_and_reaches_the_disk_too() {
+    for model in FAMILIES {
+        let (root, prompt) = (TempDir::new().unwrap(), tokens(1, 1000));
+        let arguments = format!("--model {model} --cache-dir {}", root.path().display());
+        let server = Server::serve(&format!("{arguments} --cache-ram 2 --cache-host 256"));
+        let restored = |tier| sum(&server.client, "replica_restored_bytes_total", tier);
+        let (cold, _) = sample(&server.client, &prompt);
+        eventually("a copy on disk", || cache_files(&root).len() >= prompt.len() / 64);
+        (2..14).for_each(|other| drop(sample(&server.client, &tokens(other, 1000))));
+        assert_eq!(sample(&server.client, &prompt), (cold.clone(), 999), "{model}");
+        eventually("a restore from the host", || restored("\"host\"") > 0);
+        assert_eq!(restored("\"disk\""), 0);
+        stop(server.process);
+        assert_eq!(sample(&Server::serve(&arguments).client, &prompt), (cold, 999), "{model}");
     }
 }
 

@@ -19,6 +19,9 @@ pub enum Error {
     )]
     OutOfMemory { what: &'static str, replicas: u64, needed: ByteSize, available: ByteSize },
 
+    #[error("the cache in host memory needs {needed}, but only {available} is available")]
+    HostCacheTooLarge { needed: ByteSize, available: ByteSize },
+
     #[error(
         "each replica needs a GPU of its own, so {gpus} cannot serve {workers} worker(s) of {replicas} replica(s)"
     )]

@@ -11,7 +11,7 @@ use tracing::info;
 
 use crate::pulse::Pulse;
 use crate::replica::{Job, Replica};
-use crate::tiers::{Tiers, WriteBehind, hand_over};
+use crate::tiers::{Level, Tiers, WriteBehind, hand_over};
 
 /// Bounds the memory and the time that leaving takes.
 const MAX_BEQUEATHED_TOKENS: usize = 16 << 20;
@@ -34,7 +34,7 @@ pub struct ReplicaHandle {
 
 impl ReplicaHandle {
     pub async fn new(info: ReplicaInfo, tiers: Tiers) -> Self {
-        let write_behind = tiers.disk.is_some().then(|| WriteBehind::start(tiers.clone()));
+        let write_behind = (!tiers.shelves.is_empty()).then(|| WriteBehind::start(tiers.clone()));
         let pulse = Pulse::default();
         let for_replica = (write_behind.clone(), pulse.clone());
         // A replica that has stopped already reports that by itself.
@@ -50,7 +50,7 @@ impl ReplicaHandle {
 
     pub async fn submit(&self, job: Job, source: Option<Source>) -> Result<(), Status> {
         self.pulse.expect(Instant::now());
-        if source.is_none() && self.tiers.disk.is_none() {
+        if source.is_none() && self.tiers.shelves.is_empty() {
             return self.tiers.mailbox.post(|replica| replica.submit(job)).await;
         }
         // A task of its own, so that a transfer is never dropped half way.
@@ -77,7 +77,8 @@ impl ReplicaHandle {
         });
         let (replica, trails) = (source.replica, trails.await.unwrap_or_default());
         let flushed = async {
-            if let Some(write_behind) = &self.write_behind {
+            let has_disk = self.tiers.shelves.iter().any(|shelf| shelf.level() == Level::Disk);
+            if let Some(write_behind) = self.write_behind.as_ref().filter(|_| has_disk) {
                 // Oldest first, so that the newest are the last that the disk gives up.
                 write_behind.flush(trails.iter().rev().cloned()).await;
             }

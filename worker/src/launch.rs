@@ -18,7 +18,9 @@ use crate::placement::{Placement, Request, place};
 use crate::replica::Replica;
 use crate::scheduler::{Limits, Scheduler};
 use crate::service::Worker;
-use crate::tiers::{CONCURRENT_TRANSFERS, Dialer, Disk, Identity, Tiers};
+use crate::tiers::{
+    CONCURRENT_TRANSFERS, Dialer, Directory, HostMemory, Identity, Level, Medium, Shelf, Tiers,
+};
 use crate::{Error, Model};
 
 #[derive(Clone)]
@@ -33,6 +35,8 @@ pub struct Config {
     pub context_size: Option<usize>,
     /// For each worker.
     pub cache_bytes: Option<u64>,
+    /// For each worker, of the tier in host memory. Zero for none.
+    pub host_bytes: u64,
     pub disk: Option<DiskConfig>,
     /// The bytes that a replica is taken to fetch in a second from its disk or a peer.
     pub transfer_speed: u64,
@@ -65,15 +69,15 @@ pub async fn launch(
     config: Config,
     workers: usize,
 ) -> Result<(Vec<Worker>, Failures), Error> {
-    let Config { replicas, threads, owns_cpus, cache_bytes, .. } = config;
+    let Config { replicas, threads, owns_cpus, cache_bytes, host_bytes, .. } = config;
     let weight_bytes = model.files.weight_bytes();
-    let request = Request { workers, replicas, threads, owns_cpus, weight_bytes, cache_bytes };
+    let request = Request { workers, replicas, threads, owns_cpus, weight_bytes, cache_bytes, host_bytes };
     let (topology, placements) = place(&devices.resolve(), &request)?;
     let replicas = placements.len();
     let share = |bytes: u64| bytes / (replicas / workers) as u64;
     let cache_bytes = config.cache_bytes.map(share);
     let disk = config.disk.map(|disk| DiskConfig { bytes: share(disk.bytes), ..disk });
-    let config = Config { cache_bytes, disk, ..config };
+    let config = Config { cache_bytes, host_bytes: share(host_bytes), disk, ..config };
     let style =
         ProgressStyle::with_template("loading {wide_bar} {bytes}/{total_bytes}").expect("a valid template");
     let progress = ProgressBar::new(weight_bytes * replicas as u64).with_style(style);
@@ -136,19 +140,29 @@ impl Plan {
         numerics_id: String,
     ) -> Result<Tiers, Error> {
         let model_id = self.model.card.model_id.clone();
-        let disk = self.config.disk.as_ref().map(|DiskConfig { root, bytes }| {
-            let identity = Identity::new(&model_id, &numerics_id, footprint.is_dense());
-            let (advertiser, index, limit) = (self.advertiser.clone(), self.index, *bytes);
+        let identity = Identity::new(&model_id, &numerics_id, footprint.is_dense());
+        let open = |medium: Box<dyn Medium>, limit| {
+            let (advertiser, index, level) = (self.advertiser.clone(), self.index, medium.level());
             let advertise = Box::new(move |changes, used| {
-                advertiser.note(index, |it| (it.disk_used_bytes, it.disk_capacity_bytes) = (used, limit));
+                advertiser.note(index, |it| match level {
+                    Level::Host => (it.host_used_bytes, it.host_capacity_bytes) = (used, limit),
+                    Level::Disk => (it.disk_used_bytes, it.disk_capacity_bytes) = (used, limit),
+                });
                 advertiser.publish_entries(index, changes);
             });
-            let disk = Disk::open(root, *bytes, identity, footprint, advertise);
-            disk.map(Arc::new).map_err(|cause| Error::CacheDirectory { path: root.clone(), cause })
+            Shelf::open(medium, limit, identity.clone(), footprint, advertise).map(Arc::new)
+        };
+        let host = (self.config.host_bytes > 0).then(|| {
+            open(Box::<HostMemory>::default(), self.config.host_bytes).expect("host memory starts empty")
+        });
+        let disk = self.config.disk.as_ref().map(|DiskConfig { root, bytes }| {
+            let shelf = Directory::claim(root, &identity.label()).and_then(|own| open(Box::new(own), *bytes));
+            shelf.map_err(|cause| Error::CacheDirectory { path: root.clone(), cause })
         });
         let [restores, exports] = [(); 2].map(|()| Arc::new(Semaphore::new(CONCURRENT_TRANSFERS)));
-        let (disk, dialer) = (disk.transpose()?, self.config.dialer.clone());
-        Ok(Tiers { mailbox, footprint, model_id, numerics_id, disk, dialer, restores, exports })
+        let (shelves, dialer) =
+            (host.into_iter().chain(disk.transpose()?).collect(), self.config.dialer.clone());
+        Ok(Tiers { mailbox, footprint, model_id, numerics_id, shelves, dialer, restores, exports })
     }
 
     fn load(self, mailbox: Mailbox) -> Result<(Replica, ReplicaInfo, Tiers), Error> {
@@ -184,7 +198,7 @@ impl Plan {
             let (slots, context) = (info.slots, info.context_size);
             info!("replica {index} on {placement}: {slots} slots, a context of {context} tokens");
             info!("replica {index} has {}", footprint.describe(capacity.bytes));
-            tiers.disk.iter().for_each(|disk| info!("replica {index} has {}", disk.describe()));
+            tiers.shelves.iter().for_each(|shelf| info!("replica {index} has {}", shelf.describe()));
             if info.context_size > shape.trained_context {
                 warn!(
                     "the model was trained on {} tokens, and may write badly past that",

@@ -82,8 +82,8 @@ impl Scraper {
 
 async fn read(endpoint: &dyn Endpoint) -> Option<(Instant, Reading)> {
     let page = String::from_utf8(get(endpoint, "/metrics").await.ok()?).ok()?;
-    let samples =
-        Vec::from_iter(page.lines().filter(|line| !line.contains(r#"tier="disk""#)).filter_map(sample));
+    let is_of_memory = |line: &&str| !line.contains("tier=") || line.contains(r#"tier="memory""#);
+    let samples = Vec::from_iter(page.lines().filter(is_of_memory).filter_map(sample));
     let values = |names: &[&str]| {
         let name = names.iter().find(|name| samples.iter().any(|sample| sample.0 == **name))?;
         Some(Vec::from_iter(samples.iter().filter(|sample| sample.0 == *name).map(|sample| sample.1)))

@@ -24,6 +24,7 @@ const FIGURES: &[(&str, MetricType, &str, &[Series])] = &[
         "Cached state, that of running requests included.",
         &[
             (Some("memory"), |it| it.figures.memory_used_bytes as f64),
+            (Some("host"), |it| it.figures.host_used_bytes as f64),
             (Some("disk"), |it| it.figures.disk_used_bytes as f64),
         ],
     ),
@@ -33,6 +34,7 @@ const FIGURES: &[(&str, MetricType, &str, &[Series])] = &[
         "What each tier may hold.",
         &[
             (Some("memory"), |it| it.figures.memory_capacity_bytes as f64),
+            (Some("host"), |it| it.figures.host_capacity_bytes as f64),
             (Some("disk"), |it| it.figures.disk_capacity_bytes as f64),
         ],
     ),
@@ -41,6 +43,7 @@ const FIGURES: &[(&str, MetricType, &str, &[Series])] = &[
         Counter,
         "State brought into memory, and from where.",
         &[
+            (Some("host"), |it| it.figures.bytes_from_host as f64),
             (Some("disk"), |it| it.figures.bytes_from_disk as f64),
             (Some("peer"), |it| it.figures.bytes_from_peers as f64),
         ],

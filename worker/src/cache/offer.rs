@@ -1,4 +1,4 @@
-//! Whether to fetch a position from a disk or a peer, or to evaluate its tokens.
+//! Whether to fetch a position from another tier, or to evaluate its tokens.
 
 use std::time::Duration;
 
@@ -8,6 +8,8 @@ use super::{Cache, Footprint, Resumption};
 
 /// A transfer this much slower than evaluating is still made: it leaves the cores to other requests.
 const GRACE_SECONDS: f64 = 0.01;
+/// A modest figure for two copies within the host and one over PCIe.
+const HOST_BYTES_PER_SECOND: f64 = 5e9;
 const MIN_TOKENS_GAINED: usize = 16;
 /// Shorter steps say more about memory bandwidth than about the speed of prefill.
 const MIN_TOKENS_TO_MEASURE: usize = 64;
@@ -24,6 +26,11 @@ pub struct Speeds {
 impl Speeds {
     pub fn new(transfer_bytes_per_second: f64) -> Self {
         Self { transfer_bytes_per_second, prefill_tokens_per_second: None }
+    }
+
+    /// For fetching from host memory.
+    pub fn within_host(self) -> Self {
+        Self { transfer_bytes_per_second: self.transfer_bytes_per_second.max(HOST_BYTES_PER_SECOND), ..self }
     }
 
     pub fn prefill_tokens_per_second(&self) -> Option<f32> {

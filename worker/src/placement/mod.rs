@@ -15,6 +15,7 @@ mod topology;
 use std::fmt;
 use std::path::Path;
 
+use bytesize::ByteSize;
 use reprise_engine::{Device, Threads};
 
 use crate::Error;
@@ -45,7 +46,10 @@ enum Memory {
 /// Plans for this host, and returns what was found there too.
 pub fn place(devices: &[Device], request: &Request) -> Result<(Topology, Vec<Placement>), Error> {
     let root = Path::new("/");
-    let topology = Topology::read(root).unwrap_or_else(Topology::uniform);
+    let mut topology = Topology::read(root).unwrap_or_else(Topology::uniform);
+    let (needed, available) = (request.host_bytes.saturating_mul(request.workers as u64), topology.memory);
+    let too_large = Error::HostCacheTooLarge { needed: ByteSize(needed), available: ByteSize(available) };
+    topology.memory = available.checked_sub(needed).ok_or(too_large)?;
     let placements = match devices {
         &[cpu @ (Device::Cpu(_) | Device::Reference)] => plan::on_cpu(&topology, cpu, request),
         gpus => {

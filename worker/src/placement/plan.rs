@@ -22,6 +22,8 @@ pub struct Request {
     pub weight_bytes: u64,
     /// For each worker.
     pub cache_bytes: Option<u64>,
+    /// For each worker, of the tier in host memory.
+    pub host_bytes: u64,
 }
 
 /// One replica for each GPU, given with its node.

@@ -1,4 +1,4 @@
-//! Reading the parcels of a position, from memory or from disk.
+//! Reading the parcels of a position, from memory or from a shelf.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream, StreamExt};
 use reprise_proto::PullChunk;
 use tonic::Status;
 
-use super::Tiers;
+use super::{Shelf, Tiers, on};
 use crate::cache::{Item, Namespace, Parcel};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -38,7 +38,12 @@ impl Tiers {
             Some(_) => stream::iter(parcels)
                 .then(move |parcel| tiers.clone().read_memory(prefix.clone(), parcel.items))
                 .boxed(),
-            None => self.read_disk(&prefix, &parcels),
+            None => {
+                let mut shelves = self.shelved(&prefix.namespace, &prefix.tokens).await.into_iter();
+                let (shelf, _) =
+                    shelves.find(|&(_, position)| position == prefix.tokens.len()).ok_or_else(not_cached)?;
+                read_shelf(shelf, &prefix, &parcels)
+            }
         };
         let chunks = bytes.map_ok(move |bytes| {
             let _held_by_the_stream = &turn;
@@ -59,16 +64,15 @@ impl Tiers {
         });
         read.await?
     }
+}
 
-    pub(super) fn read_disk(&self, prefix: &Prefix, parcels: &[Parcel]) -> Bytes {
-        let Some(disk) = &self.disk else { return stream::iter([Err(not_cached())]).boxed() };
-        let tiers = self.clone();
-        let read = move |files: Vec<_>| {
-            let tiers = tiers.clone();
-            async move { tiers.on_disk(move |disk| disk.read(&files).ok()).await.flatten().ok_or_else(not_cached) }
-        };
-        stream::iter(disk.files(&prefix.namespace, &prefix.tokens, parcels)).map(read).buffered(2).boxed()
-    }
+pub(super) fn read_shelf(shelf: Arc<Shelf>, prefix: &Prefix, parcels: &[Parcel]) -> Bytes {
+    let files = shelf.files(&prefix.namespace, &prefix.tokens, parcels);
+    let read = move |files: Vec<_>| {
+        let shelf = shelf.clone();
+        async move { on(&shelf, move |shelf| shelf.read(&files).ok()).await.flatten().ok_or_else(not_cached) }
+    };
+    stream::iter(files).map(read).buffered(2).boxed()
 }
 
 pub fn not_cached() -> Status {

@@ -1,5 +1,6 @@
-//! Bringing a position into memory from disk or from a peer, when that beats evaluating it.
+//! Bringing a position into memory from a shelf or from a peer, when that beats evaluating it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
@@ -8,8 +9,8 @@ use reprise_telemetry::KeyValue;
 use tonic::Status;
 use tracing::debug;
 
-use super::Tiers;
-use super::export::{Bytes, Prefix};
+use super::export::{Bytes, Prefix, read_shelf};
+use super::{Level, Shelf, Tiers};
 use crate::cache::{Footprint, Namespace, Parcel};
 use crate::record::Trace;
 use crate::replica::{Job, Replica};
@@ -19,21 +20,26 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 enum Origin {
-    Disk,
+    Shelf(Arc<Shelf>),
     Peer(Source),
 }
 
 impl Origin {
     fn name(&self) -> &str {
         match self {
-            Self::Disk => "disk",
+            Self::Shelf(shelf) => shelf.level().name(),
             Self::Peer(source) => &source.address,
         }
     }
 
+    fn is_host(&self) -> bool {
+        matches!(self, Self::Shelf(shelf) if shelf.level() == Level::Host)
+    }
+
     fn count(&self, figures: &mut Figures, bytes: usize) {
         match self {
-            Self::Disk => figures.bytes_from_disk += bytes as u64,
+            Self::Shelf(_) if self.is_host() => figures.bytes_from_host += bytes as u64,
+            Self::Shelf(_) => figures.bytes_from_disk += bytes as u64,
             Self::Peer(_) => figures.bytes_from_peers += bytes as u64,
         }
     }
@@ -75,14 +81,11 @@ impl Tiers {
         self.restore_best(&namespace, &tokens, vec![offer], &Trace::default(), || false).await;
     }
 
-    /// Deepest first, and the disk before a peer that is no deeper.
+    /// Deepest first, and the nearer of two that are as deep.
     async fn offers(&self, namespace: &Namespace, tokens: &[u32], source: Option<Source>) -> Vec<Offer> {
-        let mut offers = Vec::new();
-        if self.disk.is_some() {
-            let (namespace, tokens) = (namespace.clone(), tokens.to_vec());
-            let position = self.on_disk(move |disk| disk.deepest(&namespace, &tokens)).await;
-            offers.extend(position.map(|position| Offer { origin: Origin::Disk, position }));
-        }
+        let shelved = self.shelved(namespace, tokens).await.into_iter();
+        let mut offers =
+            Vec::from_iter(shelved.map(|(shelf, position)| Offer { origin: Origin::Shelf(shelf), position }));
         offers.extend(
             source.map(|source| Offer { position: source.position as usize, origin: Origin::Peer(source) }),
         );
@@ -130,7 +133,7 @@ impl Tiers {
             .call(move |replica| consider(&asked, footprint, replica, &probe.namespace, &probe.tokens));
         let Some((first_page, parcels)) = wanted.await? else { return Ok(()) };
         let mut stream = match &offer.origin {
-            Origin::Disk => self.read_disk(prefix, &parcels),
+            Origin::Shelf(shelf) => read_shelf(shelf.clone(), prefix, &parcels),
             Origin::Peer(source) => in_time(self.pull(source, prefix, first_page)).await??,
         };
         let mut bytes = Vec::new();
@@ -180,7 +183,8 @@ fn consider(
     tokens: &[u32],
 ) -> Option<(usize, Vec<Parcel>)> {
     let local = replica.cache().find(namespace, &tokens[..offer.position]).resumption;
-    let first_page = footprint.first_page_to_fetch(local, offer.position, replica.speeds)?;
+    let speeds = if offer.origin.is_host() { replica.speeds.within_host() } else { replica.speeds };
+    let first_page = footprint.first_page_to_fetch(local, offer.position, speeds)?;
     Some((first_page, footprint.parcels(first_page, offer.position)))
 }
 

@@ -1,4 +1,4 @@
-//! Copies each finished sequence to disk soon after, so that eviction never waits for a write and a
+//! Copies each finished sequence to the shelves soon after, so that eviction never waits for a write and a
 //! killed worker loses little.
 
 use std::sync::Arc;
@@ -6,11 +6,11 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
-use super::Tiers;
 use super::export::Prefix;
+use super::{Tiers, on};
 use crate::cache::Trail;
 
-/// Sequences that end while this many await the disk are not written.
+/// Sequences that end while this many await the shelves are not written.
 const BACKLOG: usize = 256;
 
 enum Order {
@@ -25,21 +25,11 @@ impl WriteBehind {
     pub fn start(tiers: Tiers) -> Self {
         let (orders, mut queue) = mpsc::channel(BACKLOG);
         tokio::spawn(async move {
-            let mut failing = false;
+            let mut failing = vec![false; tiers.shelves.len()];
             while let Some(order) = queue.recv().await {
                 match order {
                     Order::Confirm(done) => drop(done.send(())),
-                    Order::Write(trail) => {
-                        let outcome = write_trail(&tiers, trail).await;
-                        match (&outcome, failing) {
-                            (Err(error), false) => {
-                                warn!(%error, "cannot write to the disk cache; serving goes on")
-                            }
-                            (Ok(()), true) => info!("writing to the disk cache again"),
-                            _ => {}
-                        }
-                        failing = outcome.is_err();
-                    }
+                    Order::Write(trail) => write_everywhere(&tiers, &trail, &mut failing).await,
                 }
             }
         });
@@ -50,7 +40,7 @@ impl WriteBehind {
         let _full = self.0.try_send(Order::Write(trail));
     }
 
-    /// Writes `trails` too, and returns when all that was offered is on disk.
+    /// Writes `trails` too, and returns when all that was offered is written.
     pub async fn flush(&self, trails: impl Iterator<Item = Trail>) {
         let (done, confirmed) = oneshot::channel();
         for order in trails.map(Order::Write).chain([Order::Confirm(done)]) {
@@ -60,21 +50,43 @@ impl WriteBehind {
     }
 }
 
-async fn write_trail(tiers: &Tiers, trail: Trail) -> std::io::Result<()> {
+async fn write_everywhere(tiers: &Tiers, trail: &Trail, failing: &mut [bool]) {
+    for (index, failing) in failing.iter_mut().enumerate() {
+        let (level, outcome) = (tiers.shelves[index].level().name(), write_trail(tiers, index, trail).await);
+        match (&outcome, *failing) {
+            (Err(error), false) => warn!(%error, "cannot write to the {level} cache; serving goes on"),
+            (Ok(()), true) => info!("writing to the {level} cache again"),
+            _ => {}
+        }
+        *failing = outcome.is_err();
+    }
+}
+
+async fn write_trail(tiers: &Tiers, index: usize, trail: &Trail) -> std::io::Result<()> {
+    let shelf = &tiers.shelves[index];
     for &anchor in &trail.anchors {
         let prefix =
             Prefix { namespace: trail.namespace.clone(), tokens: Arc::from(&trail.tokens[..anchor]) };
         let (parcels, named) = (tiers.footprint.parcels(0, anchor), prefix.clone());
-        let missing = tiers.on_disk(move |disk| {
-            let mut parcels = disk.files(&named.namespace, &named.tokens, &parcels);
-            parcels.iter_mut().for_each(|files| disk.keep_missing(files));
+        let missing = on(shelf, move |shelf| {
+            let mut parcels = shelf.files(&named.namespace, &named.tokens, &parcels);
+            parcels.iter_mut().for_each(|files| shelf.keep_missing(files));
             parcels
         });
         for files in missing.await.into_iter().flatten().filter(|files| !files.is_empty()) {
-            let items = files.iter().map(|file| file.item).collect();
+            // What a nearer shelf has just been given need not be taken from the replica again.
+            let mut bytes = None;
+            if let Some(nearer) = tiers.shelves[..index].last() {
+                let files = files.clone();
+                bytes = on(nearer, move |nearer| nearer.read(&files).ok()).await.flatten();
+            }
+            if bytes.is_none() {
+                let items = files.iter().map(|file| file.item).collect();
+                bytes = tiers.clone().read_memory(prefix.clone(), items).await.ok();
+            }
             // It has been evicted already.
-            let Ok(bytes) = tiers.clone().read_memory(prefix.clone(), items).await else { break };
-            tiers.on_disk(move |disk| disk.write(&files, &bytes)).await.transpose()?;
+            let Some(bytes) = bytes else { break };
+            on(shelf, move |shelf| shelf.write(&files, &bytes)).await.transpose()?;
         }
     }
     Ok(())

@@ -11,6 +11,7 @@ const DEFAULT: Request = Request {
     owns_cpus: false,
     weight_bytes: 8 * GIB,
     cache_bytes: None,
+    host_bytes: 0,
 };
 const ON_EACH_SOCKET: [&str; 2] = [
     "4 unpinned threads within CPUs 0-3,8-11, memory on node 0",

@@ -16,7 +16,7 @@ const WINDOW: (usize, usize) = (ITEM_BYTES, 0);
 const HYBRID: (usize, usize) = (0, ITEM_BYTES);
 
 struct Tier {
-    disk: Disk,
+    shelf: Shelf,
     advertised: Arc<Mutex<HashSet<CacheEntry>>>,
 }
 
@@ -42,14 +42,15 @@ impl Tier {
             removed.iter().for_each(|entry| assert!(heard.remove(entry)));
         });
         let identity = Identity::new("model", numerics, footprint.is_dense());
+        let directory = Box::new(Directory::claim(root.path(), &identity.label()).unwrap());
         Self {
-            disk: Disk::open(root.path(), blocks * BLOCK_BYTES, identity, footprint, advertise).unwrap(),
+            shelf: Shelf::open(directory, blocks * BLOCK_BYTES, identity, footprint, advertise).unwrap(),
             advertised,
         }
     }
 
     fn files(&self, tokens: &[u32]) -> Vec<File> {
-        self.disk.files(b"tenant", tokens, &self.disk.footprint.parcels(0, tokens.len())).concat()
+        self.shelf.files(b"tenant", tokens, &self.shelf.footprint.parcels(0, tokens.len())).concat()
     }
 
     fn store(&self, tokens: &[u32]) -> io::Result<()> {
@@ -58,17 +59,17 @@ impl Tier {
 
     fn store_in(&self, namespace: &[u8], tokens: &[u32]) -> io::Result<()> {
         let mut files =
-            self.disk.files(namespace, tokens, &self.disk.footprint.parcels(0, tokens.len())).concat();
-        self.disk.keep_missing(&mut files);
-        self.disk.write(&files, &contents(&files))
+            self.shelf.files(namespace, tokens, &self.shelf.footprint.parcels(0, tokens.len())).concat();
+        self.shelf.keep_missing(&mut files);
+        self.shelf.write(&files, &contents(&files))
     }
 
     fn deepest(&self, tokens: &[u32]) -> usize {
-        self.disk.deepest(b"tenant", tokens)
+        self.shelf.deepest(b"tenant", tokens)
     }
 
     fn path(&self, file: &File) -> std::path::PathBuf {
-        self.disk.directory.path.join(file.name.to_string())
+        self.shelf.directory.path.join(file.name.to_string())
     }
 }
 
@@ -93,7 +94,7 @@ fn a_position_survives_a_restart_and_is_advertised_again() {
         assert!(!advertised.is_empty() && *after.advertised.lock().unwrap() == advertised);
         assert_eq!((after.deepest(&prompt), after.deepest(&prompt[..299])), (300, from_an_edit));
         let files = after.files(&prompt[..300]);
-        assert!(after.disk.read(&files).unwrap() == contents(&files));
+        assert!(after.shelf.read(&files).unwrap() == contents(&files));
     }
 }
 
@@ -102,7 +103,7 @@ fn other_namespaces_and_other_numerics_find_nothing() {
     let (root, prompt) = (TempDir::new().unwrap(), text(0, 200));
     let tier = Tier::open(&root, DENSE, 100, "cpu-1");
     tier.store(&prompt).unwrap();
-    assert_eq!(tier.disk.deepest(b"another tenant", &prompt), 0);
+    assert_eq!(tier.shelf.deepest(b"another tenant", &prompt), 0);
     drop(tier);
     assert_eq!(Tier::open(&root, DENSE, 100, "cpu-2").deepest(&prompt), 0);
 }
@@ -121,10 +122,10 @@ fn a_torn_altered_or_swapped_file_is_a_miss_and_is_written_again() {
         tier.store(&prompt).unwrap();
         let files = tier.files(&prompt);
         damage(&tier.path(&files[1]), &tier.path(&files[0]));
-        assert!(tier.disk.read(&files).is_err());
+        assert!(tier.shelf.read(&files).is_err());
         assert_eq!(tier.deepest(&prompt), 64);
         tier.store(&prompt).unwrap();
-        assert!(tier.disk.read(&files).unwrap() == contents(&files));
+        assert!(tier.shelf.read(&files).unwrap() == contents(&files));
     }
 }
 
@@ -141,7 +142,7 @@ fn the_limit_takes_the_end_of_the_oldest_sequence_first_also_after_a_restart() {
 
     let smaller = Tier::open(&root, DENSE, 5, "cpu");
     assert_eq!([&old, &recent, &new].map(|prompt| smaller.deepest(prompt)), [0, 192, 128]);
-    assert_eq!(smaller.disk.directory.list().unwrap().len(), 5);
+    assert_eq!(smaller.shelf.directory.list().unwrap().len(), 5);
     let long = text(4000, 640);
     assert!(smaller.store(&long).is_err());
     assert_eq!(smaller.deepest(&long), 320);
@@ -151,10 +152,10 @@ fn the_limit_takes_the_end_of_the_oldest_sequence_first_also_after_a_restart() {
 fn replicas_get_directories_of_their_own_that_only_the_owner_can_read() {
     let root = TempDir::new().unwrap();
     let [first, second] = [(); 2].map(|()| Tier::open(&root, DENSE, 100, "cpu"));
-    assert_ne!(first.disk.directory.path, second.disk.directory.path);
+    assert_ne!(first.shelf.directory.path, second.shelf.directory.path);
     first.store(&text(0, 10)).unwrap();
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
-    assert_eq!(mode(&first.disk.directory.path), 0o700);
+    assert_eq!(mode(&first.shelf.directory.path), 0o700);
     assert_eq!(mode(&first.path(&first.files(&text(0, 10))[0])), 0o600);
 }
 
@@ -163,16 +164,16 @@ fn only_our_own_long_abandoned_directories_are_removed() {
     let root = TempDir::new().unwrap();
     let held = Tier::open(&root, DENSE, 100, "held");
     let [abandoned, recent] =
-        ["abandoned", "recent"].map(|numerics| Tier::open(&root, DENSE, 100, numerics).disk.directory.path);
+        ["abandoned", "recent"].map(|numerics| Tier::open(&root, DENSE, 100, numerics).shelf.directory.path);
     let foreign = root.path().join("reprise-notes");
     fs::create_dir(&foreign).unwrap();
     fs::write(foreign.join("lock"), "").unwrap();
-    for path in [&held.disk.directory.path, &abandoned, &foreign] {
+    for path in [&held.shelf.directory.path, &abandoned, &foreign] {
         fs::File::open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     }
     Tier::open(&root, DENSE, 100, "new");
     assert_eq!(
-        [&held.disk.directory.path, &abandoned, &recent, &foreign].map(|path| path.exists()),
+        [&held.shelf.directory.path, &abandoned, &recent, &foreign].map(|path| path.exists()),
         [true, false, true, true]
     );
 }
@@ -183,7 +184,7 @@ fn one_owner_cannot_push_out_another_even_after_a_restart_or_with_one_long_seque
     Tier::open(&root, DENSE, 20, "cpu").store(&chat).unwrap();
     let tier = Tier::open(&root, DENSE, 20, "cpu");
     (1..20).for_each(|prompt| tier.store_in(b"flood", &text(prompt * 1000, 256)).unwrap());
-    assert_eq!(tier.disk.deepest(b"flood", &text(16_000, 256)), 256);
+    assert_eq!(tier.shelf.deepest(b"flood", &text(16_000, 256)), 256);
     assert!(tier.store_in(b"flood", &text(50_000, 20 * 64)).is_err());
     assert_eq!(tier.deepest(&chat), 256);
 }
@@ -196,10 +197,10 @@ fn a_purge_reaches_unclaimed_directories_and_later_writes() {
         tier.store(&prompt).unwrap();
         tier.store_in(b"removed", &prompt).unwrap();
     }
-    tier.disk.purge(&[Owner::of(b"removed")].into());
+    tier.shelf.purge(&[Owner::of(b"removed")].into());
     tier.store_in(b"removed", &text(1000, 100)).unwrap();
     for tier in [&tier, &gone] {
-        let owners = Vec::from_iter(tier.disk.directory.list().unwrap().iter().map(|(name, ..)| name.owner));
+        let owners = Vec::from_iter(tier.shelf.directory.list().unwrap().iter().map(|(name, ..)| name.owner));
         assert_eq!(owners, [Owner::of(b"tenant"); 4]);
     }
     assert_eq!((tier.advertised.lock().unwrap().len(), tier.deepest(&prompt)), (4, 256));

@@ -1,4 +1,4 @@
-//! The disk tier: one file for each page or state, within a size limit. Every call may block.
+//! A tier in host memory or on disk: one file for each page or state, within a size limit. Every call may block.
 //!
 //! Files are given up oldest first, by the owners that hold more than their share.
 //! A sequence is stamped from its end back to its start, so a page
@@ -6,19 +6,21 @@
 
 mod directory;
 mod index;
+mod medium;
 mod names;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
-use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
-use directory::{CHECKSUM_BYTES, Directory};
+use directory::CHECKSUM_BYTES;
+pub use directory::Directory;
 use index::Index;
+pub use medium::{HostMemory, Level, Medium};
 pub use names::Identity;
 use names::Name;
 use reprise_engine::Pool;
@@ -30,8 +32,8 @@ use crate::cache::{Changes, Footprint, Item, Parcel};
 /// Files take whole blocks, which matters for tiny models.
 const BLOCK_BYTES: u64 = 4096;
 
-pub struct Disk {
-    directory: Directory,
+pub struct Shelf {
+    medium: Box<dyn Medium>,
     identity: Identity,
     footprint: Footprint,
     limit: u64,
@@ -48,18 +50,17 @@ pub struct File {
     stamp: SystemTime,
 }
 
-impl Disk {
+impl Shelf {
     pub fn open(
-        root: &Path,
+        medium: Box<dyn Medium>,
         limit: u64,
         identity: Identity,
         footprint: Footprint,
         advertise: Box<dyn Fn(Changes, u64) + Send + Sync>,
     ) -> io::Result<Self> {
-        let directory = Directory::claim(root, &identity.label())?;
-        let (files, now) = (directory.list()?, SystemTime::now());
-        let disk = Self { directory, identity, footprint, limit, index: Mutex::default(), advertise };
-        disk.change(|index| {
+        let (files, now) = (medium.list()?, SystemTime::now());
+        let shelf = Self { medium, identity, footprint, limit, index: Mutex::default(), advertise };
+        shelf.change(|index| {
             files.into_iter().for_each(|(name, bytes, used)| {
                 index.insert(
                     name,
@@ -68,14 +69,18 @@ impl Disk {
                 )
             });
         });
-        disk.shrink_to(limit, SystemTime::now());
-        Ok(disk)
+        shelf.shrink_to(limit, SystemTime::now());
+        Ok(shelf)
+    }
+
+    pub fn level(&self) -> Level {
+        self.medium.level()
     }
 
     /// For the log.
     pub fn describe(&self) -> String {
         let (used, limit) = (ByteSize(self.index().bytes()), ByteSize(self.limit));
-        format!("{used} of {limit} on disk in {}", self.directory.path.display())
+        format!("{used} of {limit} {}", self.medium.place())
     }
 
     /// The deepest position in `tokens` whose files are all there, or 0.
@@ -108,7 +113,7 @@ impl Disk {
         for file in files {
             let start = contents.len();
             contents.resize(start + self.footprint.transfer_bytes([&file.item]), 0);
-            self.directory.read(&file.name, &mut contents[start..]).inspect_err(|error| {
+            self.medium.read(&file.name, &mut contents[start..]).inspect_err(|error| {
                 if self.index().contains(&file.name) {
                     warn!(%error, file = %file.name, "dropping an unreadable file of the disk cache");
                     self.remove(&file.name);
@@ -122,7 +127,7 @@ impl Disk {
     pub fn keep_missing(&self, files: &mut Vec<File>) {
         files.retain(|file| {
             let known = self.index().touch(&file.name, file.stamp);
-            !known || self.directory.touch(&file.name, file.stamp).is_err()
+            !known || self.medium.touch(&file.name, file.stamp).is_err()
         });
     }
 
@@ -139,7 +144,7 @@ impl Disk {
                     ByteSize(self.limit)
                 )));
             }
-            let write = || self.directory.write(&file.name, own, file.stamp);
+            let write = || self.medium.write(&file.name, own, file.stamp);
             write().or_else(|error| {
                 let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
                 let less = self.index().bytes().saturating_sub(bytes);
@@ -162,7 +167,7 @@ impl Disk {
             let files = Vec::from_iter(owners.iter().flat_map(|&owner| index.files_of(owner)));
             files.iter().for_each(|(_, name)| index.remove(name));
         });
-        if let Err(error) = self.directory.remove_everywhere(|name| owners.contains(&name.owner)) {
+        if let Err(error) = self.medium.remove_everywhere(&|name| owners.contains(&name.owner)) {
             warn!(%error, "cannot delete all of a removed tenant's files from the disk cache");
         }
     }
@@ -181,7 +186,7 @@ impl Disk {
 
     fn remove(&self, name: &Name) {
         self.change(|index| index.remove(name));
-        self.directory.remove(name);
+        self.medium.remove(name);
     }
 
     fn change(&self, change: impl FnOnce(&mut Index)) {

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::medium::{Level, Medium};
 use super::names::Name;
 
 const PREFIX: &str = "reprise-";
@@ -17,7 +18,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 pub const CHECKSUM_BYTES: usize = blake3::OUT_LEN;
 
 pub struct Directory {
-    pub path: PathBuf,
+    path: PathBuf,
     _lock: File,
 }
 
@@ -37,8 +38,22 @@ impl Directory {
         unreachable!("only so many directories can be held")
     }
 
-    /// Each file's size and the time of its last use. Files with other names are left alone.
-    pub fn list(&self) -> io::Result<Vec<(Name, u64, SystemTime)>> {
+    fn file(&self, name: &Name) -> PathBuf {
+        self.path.join(name.to_string())
+    }
+}
+
+impl Medium for Directory {
+    fn level(&self) -> Level {
+        Level::Disk
+    }
+
+    fn place(&self) -> String {
+        format!("on disk in {}", self.path.display())
+    }
+
+    /// Files with other names are left alone.
+    fn list(&self) -> io::Result<Vec<(Name, u64, SystemTime)>> {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
@@ -50,8 +65,8 @@ impl Directory {
         Ok(files)
     }
 
-    /// Fills `out`. The checksum covers the name too, so a file cannot pass for another.
-    pub fn read(&self, name: &Name, out: &mut [u8]) -> io::Result<()> {
+    /// The checksum covers the name too, so a file cannot pass for another.
+    fn read(&self, name: &Name, out: &mut [u8]) -> io::Result<()> {
         let (mut file, mut stored) = (File::open(self.file(name))?, [0; CHECKSUM_BYTES]);
         file.read_exact(out)?;
         file.read_exact(&mut stored)?;
@@ -63,7 +78,7 @@ impl Directory {
     }
 
     /// Not synced: a file torn by a power cut fails its checksum.
-    pub fn write(&self, name: &Name, contents: &[u8], used: SystemTime) -> io::Result<()> {
+    fn write(&self, name: &Name, contents: &[u8], used: SystemTime) -> io::Result<()> {
         let unfinished = self.path.join(UNFINISHED);
         let written = private_file().create(true).truncate(true).open(&unfinished).and_then(|mut file| {
             file.write_all(contents)?;
@@ -74,16 +89,16 @@ impl Directory {
         written.inspect_err(|_| _ = fs::remove_file(&unfinished))
     }
 
-    pub fn touch(&self, name: &Name, used: SystemTime) -> io::Result<()> {
+    fn touch(&self, name: &Name, used: SystemTime) -> io::Result<()> {
         File::open(self.file(name))?.set_modified(used)
     }
 
-    pub fn remove(&self, name: &Name) {
+    fn remove(&self, name: &Name) {
         let _already_gone = fs::remove_file(self.file(name));
     }
 
     /// Also in the other directories under the root, since no replica may ever claim them again.
-    pub fn remove_everywhere(&self, is_unwanted: impl Fn(&Name) -> bool) -> io::Result<()> {
+    fn remove_everywhere(&self, is_unwanted: &dyn Fn(&Name) -> bool) -> io::Result<()> {
         let directories = fs::read_dir(self.path.parent().expect("it lies under the root"))?.flatten();
         let ours = directories.filter(|entry| label_of(&entry.file_name().to_string_lossy()).is_some());
         let files = ours.flat_map(|directory| fs::read_dir(directory.path())).flatten().flatten();
@@ -91,10 +106,6 @@ impl Directory {
             .filter(|file| file.file_name().to_string_lossy().parse().is_ok_and(|name| is_unwanted(&name)));
         let failures = unwanted.filter_map(|file| fs::remove_file(file.path()).err());
         failures.filter(|error| error.kind() != ErrorKind::NotFound).last().map_or(Ok(()), Err)
-    }
-
-    fn file(&self, name: &Name) -> PathBuf {
-        self.path.join(name.to_string())
     }
 }
 
