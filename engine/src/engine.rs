@@ -2,7 +2,7 @@
 
 use crate::backend::Backend;
 use crate::families::{self, Loader};
-use crate::layers::{Activations, Model, extended};
+use crate::layers::{Activations, Model};
 use crate::{Batch, ModelFiles, PAGE_TOKENS, PageId, Pool, Result, Scored};
 
 /// A size is zero if the model has no layers of that kind.
@@ -97,7 +97,7 @@ impl<B: Backend> Loaded<B> {
     {
         let model = families::load(Loader::new(files, &mut backend, progress)?)?;
         Ok(Box::new(Self {
-            shape: model.shape(&mut backend),
+            shape: model.shape(&backend),
             backend,
             model,
             activations: Activations::default(),
@@ -134,25 +134,21 @@ impl<B: Backend> Engine for Loaded<B> {
         match pool {
             _ if self.shape.bytes(pool) == 0 => Ok(()),
             Pool::Pages => backend.reserve_pages(&model.attention_layers(pool), count),
-            Pool::WindowPages => extended(backend).reserve_window_pages(&model.attention_layers(pool), count),
-            Pool::States => extended(backend).reserve_states(&model.recurrent_layers(), count),
+            Pool::WindowPages => backend.reserve_window_pages(&model.attention_layers(pool), count),
+            Pool::States => backend.reserve_states(&model.recurrent_layers(), count),
         }
     }
 
     fn copy(&mut self, pool: Pool, from: PageId, to: PageId, tokens: usize) -> Result<()> {
-        match pool {
-            _ if from == to || self.shape.bytes(pool) == 0 => Ok(()),
-            Pool::Pages => self.backend.copy_page(from, to, tokens),
-            Pool::WindowPages | Pool::States => extended(&mut self.backend).copy(pool, from, to, tokens),
+        if from == to || self.shape.bytes(pool) == 0 {
+            Ok(())
+        } else {
+            self.backend.copy(pool, from, to, tokens)
         }
     }
 
     fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
-        match self.backend.extended() {
-            Some(backend) if self.shape.bytes(pool) > 0 => backend.discard(pool, id),
-            // With one pool, there is no other to give the memory to.
-            _ => Ok(()),
-        }
+        if self.shape.bytes(pool) == 0 { Ok(()) } else { self.backend.discard(pool, id) }
     }
 
     fn storage(&mut self) -> Option<&mut dyn Storage> {

@@ -18,9 +18,6 @@ pub enum Error {
     #[error("{what} is not supported (supported: {supported})")]
     Unsupported { what: String, supported: String },
 
-    #[error("a {family} model with {part} runs only on the CPU: use --device cpu")]
-    NeedsCpu { family: String, part: &'static str },
-
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: std::io::Error },
 

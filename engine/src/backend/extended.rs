@@ -1,6 +1,4 @@
 //! The parts of models beyond dense transformers, and the operations on them.
-//!
-//! A backend has all of these, and MXFP4 weights, or none. One that has none refuses such a model as it is loaded.
 
 use super::{Backend, Heads, Norm};
 use crate::{Batch, PageId, Pool, Result};
@@ -179,7 +177,7 @@ pub trait Extended<B: Backend> {
 
     fn reserve_states(&mut self, layers: &[Recurrence], count: usize) -> Result<()>;
 
-    /// [`Backend::copy_page`] in any pool.
+    /// Copies a state, or at least the first `tokens` tokens of a page.
     fn copy(&mut self, pool: Pool, from: PageId, to: PageId, tokens: usize) -> Result<()>;
 
     /// Gives the memory back, for the other pools to use.

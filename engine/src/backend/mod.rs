@@ -10,13 +10,13 @@ pub mod extended;
 
 use self::extended::Extended;
 use crate::files::Tensor;
-use crate::{Batch, PageId, Result, Scored, Storage, select_top};
+use crate::{Batch, Result, Scored, Storage, select_top};
 
 /// Root-mean-square normalisation.
 pub struct Norm<B: Backend> {
     pub weight: B::Vector,
     /// Makes it a layer norm: the mean is subtracted first, and this is added last.
-    /// Only for a backend that is [`Extended`], and never in [`Extended::normalize`].
+    /// Never in [`Extended::normalize`].
     pub bias: Option<B::Vector>,
     pub epsilon: f32,
 }
@@ -49,7 +49,7 @@ impl Heads {
 }
 
 /// An operation gives its `out` the shape it needs, and may reuse its memory.
-pub trait Backend: Sized {
+pub trait Backend: Extended<Self> + Sized {
     /// Weights, in whatever layout suits the backend.
     type Matrix;
     type Vector;
@@ -58,11 +58,6 @@ pub trait Backend: Sized {
 
     /// Changes whenever the backend would compute different bits.
     fn numerics_id(&self) -> String;
-
-    /// The operations that only some models need, if the backend has them.
-    fn extended(&mut self) -> Option<&mut dyn Extended<Self>> {
-        None
-    }
 
     /// Loads `parts`, which have the same inputs but perhaps not the same type, as one matrix.
     fn matrix(&mut self, parts: &[Tensor]) -> Result<Self::Matrix>;
@@ -78,9 +73,6 @@ pub trait Backend: Sized {
     }
 
     fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()>;
-
-    /// Copies at least the first `tokens` tokens to another page.
-    fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()>;
 
     fn storage(&mut self) -> Option<&mut dyn Storage> {
         None

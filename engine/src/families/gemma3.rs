@@ -38,7 +38,6 @@ pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
 }
 
 pub fn config<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Config> {
-    loader.require("Gemma's layers")?;
     loader.expect_activation("hidden_activation", &["gelu_pytorch_tanh", "gelu_new"])?;
     if loader.setting::<f32>("attn_logit_softcapping", "attn_logit_softcapping")?.is_some() {
         return Err(Error::unsupported("attn_logit_softcapping", "final_logit_softcapping"));

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::backend::extended::Extended;
 use crate::backend::{Backend, Norm};
-use crate::files::{DType, Tensor};
+use crate::files::Tensor;
 use crate::layers::RunNorm;
-use crate::{Error, FileFormat, ModelFiles, Result};
+use crate::{FileFormat, ModelFiles, Result};
 
 pub struct Loader<'a, B> {
     pub files: &'a ModelFiles,
@@ -74,11 +73,6 @@ impl<'a, B: Backend> Loader<'a, B> {
         }
     }
 
-    /// To be called before loading a `part` that not all backends have.
-    pub fn require(&mut self, part: &'static str) -> Result<&mut dyn Extended<B>> {
-        self.backend.extended().ok_or_else(|| Error::NeedsCpu { family: self.family.into(), part })
-    }
-
     pub fn has(&self, name: &str) -> bool {
         self.files.tensors().contains_key(name)
     }
@@ -136,13 +130,10 @@ impl<'a, B: Backend> Loader<'a, B> {
     /// One matrix whose outputs are those of all `parts`, in order.
     pub fn stack(&mut self, parts: &[Linear]) -> Result<B::Matrix> {
         let tensors: Vec<_> = parts.iter().map(|part| part.weights.as_loaded()).collect();
-        if tensors.iter().any(|tensor| tensor.dtype == DType::MXFP4) {
-            self.require("MXFP4 weights")?;
-        }
         let mut matrix = self.backend.matrix(&tensors)?;
         if parts.iter().any(|part| part.bias.is_some()) {
             let bias = |part: &Linear| part.bias.clone().unwrap_or_else(|| vec![0.0; part.weights.rows()]);
-            self.require("biases")?.add_bias(&mut matrix, parts.iter().flat_map(bias).collect())?;
+            self.backend.add_bias(&mut matrix, parts.iter().flat_map(bias).collect())?;
         }
         (self.progress)(tensors.iter().map(|tensor| tensor.bytes() as u64).sum());
         self.active_weights += tensors.iter().map(|tensor| tensor.rows() * tensor.columns()).sum::<usize>();
@@ -169,7 +160,6 @@ impl<'a, B: Backend> Loader<'a, B> {
 
     /// One that treats every `run` columns apart, as far as `weight` goes.
     pub fn run_norm(&mut self, weight: Vec<f32>, run: usize, epsilon: f32) -> Result<RunNorm<B>> {
-        self.require("norms of heads or of results")?;
         Ok(RunNorm { widths: vec![run; weight.len() / run], norm: self.norm_of(weight, epsilon)? })
     }
 

@@ -87,7 +87,6 @@ fn mlp<B: Backend>(
     gguf_suffix: &str,
     width: usize,
 ) -> Result<Mlp<B>> {
-    loader.require("squared ReLU")?;
     let name = |part| scope.name(&format!("{part}_proj"), &format!("ffn_{part}{gguf_suffix}"));
     let inner = loader.rows(&format!("{}.weight", name("up")))?;
     Ok(Mlp {

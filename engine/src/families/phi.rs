@@ -9,7 +9,6 @@ use crate::layers::{Layer, Mixer, Model};
 use crate::{Error, Result};
 
 pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
-    loader.require("layer norms")?;
     loader.expect_activation("hidden_act", &["gelu_new", "gelu_pytorch_tanh"])?;
     if loader.setting("qk_layernorm", "")? == Some(true) {
         return Err(Error::unsupported("a phi model with qk_layernorm", "phi models without it"));

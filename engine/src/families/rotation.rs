@@ -121,9 +121,6 @@ impl Rotation {
             }
         }
         divide(&mut frequencies, &divisors.unwrap_or_default());
-        if magnitude != 1.0 {
-            loader.require("YaRN or LongRoPE")?;
-        }
         Ok(Rope { frequencies: loader.vector(frequencies)?, magnitude, is_stretched })
     }
 }

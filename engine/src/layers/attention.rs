@@ -1,7 +1,7 @@
 //! Attention, over the whole sequence or within a window.
 
+use super::Activations;
 use super::norms::{RunNorm, add_projected, normalized};
-use super::{Activations, extended};
 use crate::backend::extended::{Curve, Focus, Mlp};
 use crate::backend::{Backend, Heads, Norm};
 use crate::{Batch, Pool, Result};
@@ -44,15 +44,15 @@ impl<B: Backend> Attention<B> {
         backend.project(residual, &self.norm, &self.qkv, qkv)?;
         let qkv = normalized(backend, &self.head_norms, qkv, first)?;
         match &self.focus {
-            Some(focus) => extended(backend).attend_focused(layer, focus, qkv, angles, batch, attended)?,
+            Some(focus) => backend.attend_focused(layer, focus, qkv, angles, batch, attended)?,
             None => backend.attend(layer, qkv, angles, batch, attended)?,
         }
         if let Some(gate) = &self.gate {
             backend.project(residual, &self.norm, gate, first)?;
-            extended(backend).gate(Curve::Sigmoid, first, 0, attended)?;
+            backend.gate(Curve::Sigmoid, first, 0, attended)?;
         }
         if let Some(mlp) = &self.beside {
-            extended(backend).activate(residual, &self.norm, mlp, inner)?;
+            backend.activate(residual, &self.norm, mlp, inner)?;
             backend.project_add(inner, &mlp.down, residual)?;
         }
         add_projected(backend, attended, &self.output, &self.output_norm, [first, second], residual)

@@ -1,6 +1,6 @@
 //! The gated delta net: a short convolution, then a memory that each token corrects.
 
-use super::{Activations, RunNorm, extended};
+use super::{Activations, RunNorm};
 use crate::backend::extended::{Convolution, Curve, DeltaRule, Recurrence};
 use crate::backend::{Backend, Norm};
 use crate::{Batch, Result};
@@ -28,11 +28,11 @@ impl<B: Backend> DeltaNet<B> {
     ) -> Result<()> {
         let Activations { residual, scratch: [input, first, second, ..], .. } = rows;
         backend.project(residual, &self.norm, &self.input, input)?;
-        extended(backend).convolve(layer, &self.convolution, input, batch, first)?;
+        backend.convolve(layer, &self.convolution, input, batch, first)?;
         self.selector_norm.apply(backend, first, second)?;
-        extended(backend).delta_scan(layer, &self.rule, second, input, batch, first)?;
+        backend.delta_scan(layer, &self.rule, second, input, batch, first)?;
         self.result_norm.apply(backend, first, second)?;
-        extended(backend).gate(Curve::Silu, input, 0, second)?;
+        backend.gate(Curve::Silu, input, 0, second)?;
         backend.project_add(second, &self.output, residual)
     }
 }

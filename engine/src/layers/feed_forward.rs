@@ -1,7 +1,7 @@
 //! The part of a layer that treats each token alone: one network, experts, or both side by side.
 
+use super::Activations;
 use super::norms::{RunNorm, add_projected};
-use super::{Activations, extended};
 use crate::Result;
 use crate::backend::extended::{Activation, Curve, Mlp, Routing};
 use crate::backend::{Backend, Norm};
@@ -53,35 +53,35 @@ impl<B: Backend> FeedForward<B> {
             backend.project(residual, router_norm, router, scores)?;
             match latent {
                 Some(latent) => backend.project(residual, norm, &latent.enter, x)?,
-                None => extended(backend).normalize(residual, norm, &[*width], x)?,
+                None => backend.normalize(residual, norm, &[*width], x)?,
             }
-            extended(backend).mix_experts(x, scores, routing, experts, mixed)?;
+            backend.mix_experts(x, scores, routing, experts, mixed)?;
         }
         if let Some(mlp) = &self.dense {
             match &mlp.activation {
                 Activation::Gated { gate } => backend.project_gated(residual, norm, gate, &mlp.up, inner)?,
-                _ => extended(backend).activate(residual, norm, mlp, inner)?,
+                _ => backend.activate(residual, norm, mlp, inner)?,
             }
             match &self.join {
                 Join::Apart(norm) => add_projected(backend, inner, &mlp.down, norm, [x, scores], residual)?,
                 Join::Gated(gate) => {
                     backend.project(residual, norm, gate, scores)?;
-                    extended(backend).transform(inner, &mlp.down, x)?;
-                    extended(backend).gate(Curve::Sigmoid, scores, 0, x)?;
-                    extended(backend).add(x, residual)?;
+                    backend.transform(inner, &mlp.down, x)?;
+                    backend.gate(Curve::Sigmoid, scores, 0, x)?;
+                    backend.add(x, residual)?;
                 }
                 Join::Normalized { dense, experts, sum } => {
                     experts.apply(backend, mixed, x)?;
-                    extended(backend).transform(inner, &mlp.down, mixed)?;
+                    backend.transform(inner, &mlp.down, mixed)?;
                     dense.apply(backend, mixed, inner)?;
-                    extended(backend).add(inner, x)?;
+                    backend.add(inner, x)?;
                     sum.apply(backend, x, mixed)?;
                 }
             }
         }
         match self.experts.as_ref().map(|experts| &experts.latent) {
             Some(Some(latent)) => backend.project_add(mixed, &latent.leave, residual),
-            Some(None) => extended(backend).add(mixed, residual),
+            Some(None) => backend.add(mixed, residual),
             None => Ok(()),
         }
     }

@@ -1,6 +1,6 @@
 //! The one forward pass.
 
-use super::{Activations, Layer, Mixer, Model, extended};
+use super::{Activations, Layer, Mixer, Model};
 use crate::backend::Backend;
 use crate::backend::extended::Curve;
 use crate::{Batch, Pool, Result};
@@ -80,7 +80,7 @@ impl<B: Backend> Model<B> {
         }
         let output = self.output.as_ref().unwrap_or(&self.embedding);
         backend.project(&rows.residual, &self.output_norm, output, &mut rows.logits)?;
-        self.logit_cap.map_or(Ok(()), |cap| extended(backend).bend(Curve::Capped(cap), &mut rows.logits))
+        self.logit_cap.map_or(Ok(()), |cap| backend.bend(Curve::Capped(cap), &mut rows.logits))
     }
 }
 
@@ -122,5 +122,5 @@ impl<B: Backend> Layer<B> {
 }
 
 fn scale<B: Backend>(backend: &mut B, factor: f32, x: &mut B::Rows) -> Result<()> {
-    if factor == 1.0 { Ok(()) } else { extended(backend).bend(Curve::Scaled(factor), x) }
+    if factor == 1.0 { Ok(()) } else { backend.bend(Curve::Scaled(factor), x) }
 }

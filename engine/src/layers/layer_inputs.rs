@@ -2,8 +2,8 @@
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
+use super::Activations;
 use super::norms::{RunNorm, add_projected};
-use super::{Activations, extended};
 use crate::backend::Backend;
 use crate::backend::extended::Curve;
 use crate::{Batch, Result};
@@ -27,20 +27,20 @@ pub struct Injection<B: Backend> {
 impl<B: Backend> LayerInputs<B> {
     pub fn forward(&self, backend: &mut B, batch: &Batch, rows: &mut Activations<B>) -> Result<()> {
         let Activations { residual, layer_inputs, scratch: [x, ..], .. } = rows;
-        extended(backend).transform(residual, &self.projection, x)?;
+        backend.transform(residual, &self.projection, x)?;
         self.norm.apply(backend, x, layer_inputs)?;
         backend.embed(&self.table, batch, x)?;
-        extended(backend).bend(Curve::Scaled(self.table_scale), x)?;
-        extended(backend).add(x, layer_inputs)
+        backend.bend(Curve::Scaled(self.table_scale), x)?;
+        backend.add(x, layer_inputs)
     }
 }
 
 impl<B: Backend> Injection<B> {
     pub fn forward(&self, backend: &mut B, rows: &mut Activations<B>) -> Result<()> {
         let Activations { residual, layer_inputs, scratch: [x, first, second, ..], .. } = rows;
-        extended(backend).transform(residual, &self.gate, x)?;
-        extended(backend).bend(Curve::Gelu, x)?;
-        extended(backend).gate(Curve::Scaled(FRAC_1_SQRT_2), layer_inputs, self.first_column, x)?;
+        backend.transform(residual, &self.gate, x)?;
+        backend.bend(Curve::Gelu, x)?;
+        backend.gate(Curve::Scaled(FRAC_1_SQRT_2), layer_inputs, self.first_column, x)?;
         add_projected(backend, x, &self.output, &self.output_norm, [first, second], residual)
     }
 }

@@ -1,6 +1,6 @@
 //! Mamba-1 and Mamba-2: a short convolution, then a selective scan.
 
-use super::{Activations, extended};
+use super::Activations;
 use crate::backend::extended::{Convolution, Recurrence, Scan, ScanInputs};
 use crate::backend::{Backend, Norm};
 use crate::{Batch, Result};
@@ -40,20 +40,20 @@ impl<B: Backend> Mamba<B> {
     ) -> Result<()> {
         let Activations { residual, scratch: [input, x, result, first, second], .. } = rows;
         backend.project(residual, &self.norm, &self.input, input)?;
-        extended(backend).convolve(layer, &self.convolution, input, batch, x)?;
+        backend.convolve(layer, &self.convolution, input, batch, x)?;
         match &self.selection {
             Selection::Projected { bottleneck, step_norm, steps, selectors, selector_norm } => {
-                extended(backend).transform(x, bottleneck, result)?;
+                backend.transform(x, bottleneck, result)?;
                 backend.project(result, step_norm, steps, first)?;
-                extended(backend).transform(x, selectors, result)?;
-                extended(backend).normalize(result, selector_norm, &[self.sizes.state_size; 2], second)?;
+                backend.transform(x, selectors, result)?;
+                backend.normalize(result, selector_norm, &[self.sizes.state_size; 2], second)?;
                 let inputs = ScanInputs { x, gate: input, steps: first, selectors: second };
-                extended(backend).scan(layer, &self.scan, &inputs, batch, result)?;
+                backend.scan(layer, &self.scan, &inputs, batch, result)?;
             }
             Selection::Given { result_norm, group_widths } => {
                 let inputs = ScanInputs { x, gate: input, steps: input, selectors: x };
-                extended(backend).scan(layer, &self.scan, &inputs, batch, first)?;
-                extended(backend).normalize(first, result_norm, group_widths, result)?;
+                backend.scan(layer, &self.scan, &inputs, batch, first)?;
+                backend.normalize(first, result_norm, group_widths, result)?;
             }
         }
         backend.project_add(result, &self.output, residual)

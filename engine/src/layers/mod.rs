@@ -15,7 +15,7 @@ pub use layer_inputs::{Injection, LayerInputs};
 pub use mamba::{Mamba, Selection};
 pub use norms::RunNorm;
 
-use crate::backend::extended::{Extended, Recurrence};
+use crate::backend::extended::Recurrence;
 use crate::backend::{Backend, Heads, Norm};
 use crate::{ModelShape, Pool};
 
@@ -83,21 +83,15 @@ impl<B: Backend> Default for Activations<B> {
     }
 }
 
-pub fn extended<B: Backend>(backend: &mut B) -> &mut dyn Extended<B> {
-    backend.extended().expect("a model whose parts the backend lacks is refused as it is loaded")
-}
-
 impl<B: Backend> Model<B> {
-    pub fn shape(&self, backend: &mut B) -> ModelShape {
+    pub fn shape(&self, backend: &B) -> ModelShape {
         let windows = self.attention().filter_map(|attention| attention.focus.as_ref()?.window);
         ModelShape {
             vocab_size: self.vocab_size,
             trained_context: self.trained_context,
             page_bytes: B::page_bytes(&self.attention_layers(Pool::Pages)),
             window_page_bytes: B::page_bytes(&self.attention_layers(Pool::WindowPages)),
-            state_bytes: backend
-                .extended()
-                .map_or(0, |backend| backend.state_bytes(&self.recurrent_layers())),
+            state_bytes: backend.state_bytes(&self.recurrent_layers()),
             window: windows.max().unwrap_or(0),
             multiply_adds_per_token: self.multiply_adds_per_token,
         }

@@ -1,6 +1,5 @@
 //! Norms that stand on their own, rather than in front of a product.
 
-use super::extended;
 use crate::Result;
 use crate::backend::{Backend, Norm};
 
@@ -12,7 +11,7 @@ pub struct RunNorm<B: Backend> {
 
 impl<B: Backend> RunNorm<B> {
     pub fn apply(&self, backend: &mut B, x: &B::Rows, out: &mut B::Rows) -> Result<()> {
-        extended(backend).normalize(x, &self.norm, &self.widths, out)
+        backend.normalize(x, &self.norm, &self.widths, out)
     }
 }
 
@@ -39,7 +38,7 @@ pub fn add_projected<B: Backend>(
     residual: &mut B::Rows,
 ) -> Result<()> {
     let Some(norm) = norm else { return backend.project_add(x, weights, residual) };
-    extended(backend).transform(x, weights, product)?;
+    backend.transform(x, weights, product)?;
     norm.apply(backend, product, spare)?;
-    extended(backend).add(spare, residual)
+    backend.add(spare, residual)
 }

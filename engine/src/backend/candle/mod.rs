@@ -55,10 +55,6 @@ impl Backend for Candle {
         "reference-1".into()
     }
 
-    fn extended(&mut self) -> Option<&mut dyn Extended<Self>> {
-        Some(self)
-    }
-
     fn matrix(&mut self, parts: &[files::Tensor]) -> Result<Matrix> {
         let weights = Tensor::cat(&parts.iter().map(weights::dequantize).collect::<Result<Vec<_>>>()?, 0)?;
         Ok(Matrix { weights, bias: Tensor::new(0f32, DEVICE)? })
@@ -75,10 +71,6 @@ impl Backend for Candle {
     fn reserve_pages(&mut self, layers: &[Heads], _count: usize) -> Result<()> {
         self.heads.insert(Pool::Pages, layers.to_vec());
         Ok(())
-    }
-
-    fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()> {
-        self.copy(Pool::Pages, from, to, tokens)
     }
 
     fn embed(&mut self, table: &Matrix, batch: &Batch, out: &mut Rows) -> Result<()> {

@@ -41,7 +41,7 @@ use super::extended::{Extended, Focus};
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
 use crate::files::Tensor;
-use crate::{Batch, Engine, Error, Kernels, ModelFiles, PageId, Result, Storage, Threads};
+use crate::{Batch, Engine, Error, Kernels, ModelFiles, Result, Storage, Threads};
 
 /// Raise this with any change to the order or the precision of arithmetic.
 const KERNEL_VERSION: u32 = 3;
@@ -158,10 +158,6 @@ impl<S: Simd> Backend for Cpu<S> {
         format!("cpu-{KERNEL_VERSION}")
     }
 
-    fn extended(&mut self) -> Option<&mut dyn Extended<Self>> {
-        Some(self)
-    }
-
     fn matrix(&mut self, parts: &[Tensor]) -> Result<Matrix> {
         Matrix::load(parts, &mut self.weights, &mut self.pool)
     }
@@ -176,11 +172,6 @@ impl<S: Simd> Backend for Cpu<S> {
 
     fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
         self.pages = Pages::reserve(layers, count)?;
-        Ok(())
-    }
-
-    fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
-        self.pages.copy(from, to);
         Ok(())
     }
 

@@ -120,10 +120,6 @@ impl Backend for Cuda {
         format!("cuda-{KERNEL_VERSION}-sm{}", self.gpu.architecture)
     }
 
-    fn extended(&mut self) -> Option<&mut dyn Extended<Self>> {
-        Some(self)
-    }
-
     fn matrix(&mut self, parts: &[Tensor]) -> Result<Matrix> {
         self.library.load(&self.gpu, parts)
     }
@@ -142,10 +138,6 @@ impl Backend for Cuda {
 
     fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
         self.reserve_pool(Pool::Pages, layers, count)
-    }
-
-    fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()> {
-        self.copy(Pool::Pages, from, to, tokens)
     }
 
     fn storage(&mut self) -> Option<&mut dyn Storage> {

@@ -42,9 +42,6 @@ pub fn attention<B: Backend>(
     focus: Option<Focus<B>>,
 ) -> Result<Attention<B>> {
     let &Config { width, heads, .. } = config;
-    if let Some(focus) = &focus {
-        loader.require(if focus.window.is_some() { "sliding windows" } else { "this kind of attention" })?;
-    }
     let output = if loader.has(&scope.name("dense.weight", "")) { "dense" } else { "o_proj" };
     Ok(Attention {
         norm,

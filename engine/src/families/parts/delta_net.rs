@@ -17,7 +17,6 @@ pub fn delta_net<B: Backend>(
     scope: &Scope,
     norm: Norm<B>,
 ) -> Result<DeltaNet<B>> {
-    loader.require("gated delta nets")?;
     let heads = loader.size("linear_num_value_heads", "ssm.time_step_rank")?;
     let groups = loader.size("linear_num_key_heads", "ssm.group_count")?;
     let state_size = loader.size("linear_key_head_dim", "ssm.state_size")?;

@@ -79,7 +79,6 @@ pub fn experts<B: Backend>(
     routing: Routing<B>,
     mut expert: impl FnMut(&mut Loader<'_, B>, usize) -> Result<Mlp<B>>,
 ) -> Result<Experts<B>> {
-    loader.require("experts")?;
     if routing.used > count {
         return Err(loader
             .files

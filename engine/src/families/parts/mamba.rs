@@ -14,7 +14,6 @@ pub fn mamba_1<B: Backend>(
     scope: &Scope,
     norm: Norm<B>,
 ) -> Result<Mixer<B>> {
-    loader.require("Mamba layers")?;
     let &Config { width, epsilon, .. } = config;
     let rates_name = scope.name("A_log", "ssm_a");
     let (channels, state_size) = (loader.rows(&rates_name)?, loader.columns(&rates_name)?);
@@ -56,7 +55,6 @@ pub fn mamba_2<B: Backend>(
     norm: Norm<B>,
     [heads, groups, state_size]: [usize; 3],
 ) -> Result<Mixer<B>> {
-    loader.require("Mamba layers")?;
     let &Config { width, epsilon, .. } = config;
     let channels = loader.columns(&scope.name("out_proj.weight", "ssm_out.weight"))?;
     if !channels.is_multiple_of(heads) || !heads.is_multiple_of(groups) {
