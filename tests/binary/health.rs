@@ -105,7 +105,7 @@ fn probes_pass_behind_a_long_prompt_and_a_full_queue_which_then_empties() {
     let long = open(400_000);
     eventually("the prompt has the slot", || fleet.worker("a").unwrap()["replicas"][0]["running"] == 1);
     let waiting = Vec::from_iter((0..300).map(|_| open(3)));
-    eventually("the overflow waits at the router", || client.get("/status").1["queued"] == 300 - 256);
+    eventually("the overflow waits at the router", || client.get("/status").1["queued"] == 300 - 128);
     assert!(probe.passes("") && probe.passes("liveness"));
     assert_eq!([client.get("/health").0, client.get("/health/live").0], [200, 200]);
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use axum::http::{HeaderName, HeaderValue};
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
-const EXPOSED: [&str; 4] = ["retry-after", "x-request-id", "x-reprise-worker", "x-should-retry"];
+const EXPOSED: [&str; 5] =
+    ["retry-after", "x-request-id", "x-reprise-warning", "x-reprise-worker", "x-should-retry"];
 const PREFLIGHT_LIFE: Duration = Duration::from_secs(600);
 
 /// `None` if there are no origins. Cookies mean nothing here, so credentials are never allowed.
