@@ -18,7 +18,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 pub const CHECKSUM_BYTES: usize = blake3::OUT_LEN;
 
 pub struct Directory {
-    path: PathBuf,
+    pub path: PathBuf,
     _lock: File,
 }
 

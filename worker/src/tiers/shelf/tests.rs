@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use reprise_engine::ModelShape;
@@ -17,6 +18,7 @@ const HYBRID: (usize, usize) = (0, ITEM_BYTES);
 
 struct Tier {
     shelf: Shelf,
+    path: PathBuf,
     advertised: Arc<Mutex<HashSet<CacheEntry>>>,
 }
 
@@ -44,6 +46,7 @@ impl Tier {
         let identity = Identity::new("model", numerics, footprint.is_dense());
         let directory = Box::new(Directory::claim(root.path(), &identity.label()).unwrap());
         Self {
+            path: directory.path.clone(),
             shelf: Shelf::open(directory, blocks * BLOCK_BYTES, identity, footprint, advertise).unwrap(),
             advertised,
         }
@@ -69,7 +72,7 @@ impl Tier {
     }
 
     fn path(&self, file: &File) -> std::path::PathBuf {
-        self.shelf.directory.path.join(file.name.to_string())
+        self.path.join(file.name.to_string())
     }
 }
 
@@ -142,7 +145,7 @@ fn the_limit_takes_the_end_of_the_oldest_sequence_first_also_after_a_restart() {
 
     let smaller = Tier::open(&root, DENSE, 5, "cpu");
     assert_eq!([&old, &recent, &new].map(|prompt| smaller.deepest(prompt)), [0, 192, 128]);
-    assert_eq!(smaller.shelf.directory.list().unwrap().len(), 5);
+    assert_eq!(smaller.shelf.medium.list().unwrap().len(), 5);
     let long = text(4000, 640);
     assert!(smaller.store(&long).is_err());
     assert_eq!(smaller.deepest(&long), 320);
@@ -152,10 +155,10 @@ fn the_limit_takes_the_end_of_the_oldest_sequence_first_also_after_a_restart() {
 fn replicas_get_directories_of_their_own_that_only_the_owner_can_read() {
     let root = TempDir::new().unwrap();
     let [first, second] = [(); 2].map(|()| Tier::open(&root, DENSE, 100, "cpu"));
-    assert_ne!(first.shelf.directory.path, second.shelf.directory.path);
+    assert_ne!(first.path, second.path);
     first.store(&text(0, 10)).unwrap();
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
-    assert_eq!(mode(&first.shelf.directory.path), 0o700);
+    assert_eq!(mode(&first.path), 0o700);
     assert_eq!(mode(&first.path(&first.files(&text(0, 10))[0])), 0o600);
 }
 
@@ -164,16 +167,16 @@ fn only_our_own_long_abandoned_directories_are_removed() {
     let root = TempDir::new().unwrap();
     let held = Tier::open(&root, DENSE, 100, "held");
     let [abandoned, recent] =
-        ["abandoned", "recent"].map(|numerics| Tier::open(&root, DENSE, 100, numerics).shelf.directory.path);
+        ["abandoned", "recent"].map(|numerics| Tier::open(&root, DENSE, 100, numerics).path);
     let foreign = root.path().join("reprise-notes");
     fs::create_dir(&foreign).unwrap();
     fs::write(foreign.join("lock"), "").unwrap();
-    for path in [&held.shelf.directory.path, &abandoned, &foreign] {
+    for path in [&held.path, &abandoned, &foreign] {
         fs::File::open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     }
     Tier::open(&root, DENSE, 100, "new");
     assert_eq!(
-        [&held.shelf.directory.path, &abandoned, &recent, &foreign].map(|path| path.exists()),
+        [&held.path, &abandoned, &recent, &foreign].map(|path| path.exists()),
         [true, false, true, true]
     );
 }
@@ -200,7 +203,7 @@ fn a_purge_reaches_unclaimed_directories_and_later_writes() {
     tier.shelf.purge(&[Owner::of(b"removed")].into());
     tier.store_in(b"removed", &text(1000, 100)).unwrap();
     for tier in [&tier, &gone] {
-        let owners = Vec::from_iter(tier.shelf.directory.list().unwrap().iter().map(|(name, ..)| name.owner));
+        let owners = Vec::from_iter(tier.shelf.medium.list().unwrap().iter().map(|(name, ..)| name.owner));
         assert_eq!(owners, [Owner::of(b"tenant"); 4]);
     }
     assert_eq!((tier.advertised.lock().unwrap().len(), tier.deepest(&prompt)), (4, 256));
