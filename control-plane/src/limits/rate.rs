@@ -16,6 +16,8 @@ pub struct Rate {
     per_minute: Option<i128>,
     /// Leased and not yet spent. It is negative when replies have outrun their reservations.
     credit: i128,
+    /// A lease whose write has yet to be answered. The watch may show it gone from the bucket before then.
+    pub asked: i128,
     /// The size of the last lease. It doubles with each, so a router with little demand holds little.
     stride: i128,
 }
@@ -38,7 +40,7 @@ impl Rate {
 
     /// How long it is until `amount` can be had, if not even a lease would cover it now.
     pub fn shortage(&self, amount: u64, bucket: Bucket, now: Duration) -> Option<Duration> {
-        let (per_minute, missing) = (self.per_minute?, i128::from(amount) - self.credit);
+        let (per_minute, missing) = (self.per_minute?, i128::from(amount) - self.credit - self.asked);
         (missing > bucket.level(per_minute, now).max(0)).then(|| bucket.wait_for(missing, per_minute, now))
     }
 

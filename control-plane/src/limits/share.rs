@@ -138,6 +138,7 @@ impl Share {
         (claims || is_awaited || settles).then(|| {
             self.requests.add(requests.min(0));
             self.tokens.add(tokens.min(0));
+            (self.requests.asked, self.tokens.asked) = (requests.max(0), tokens.max(0));
             self.permits.pending = Some(own(self.router, &quota.holders, now).permits);
             Exchange { quota, requests, tokens }
         })
@@ -152,6 +153,7 @@ impl Share {
     ) {
         self.permits.pending = None;
         for (rate, &drawn) in [(&mut self.requests, requests), (&mut self.tokens, tokens)] {
+            rate.asked = 0;
             if was_written { rate.receive(drawn.max(0)) } else { rate.add(-drawn.min(0)) }
         }
         if was_written {

@@ -90,6 +90,18 @@ fn a_refusal_says_when_to_come_back_and_is_right() {
 }
 
 #[test]
+fn a_router_that_sees_its_own_lease_before_the_answer_does_not_refuse() {
+    let Routers { mut shares, now, .. } = Routers::new(1, 1, 100, 0);
+    let share = &mut shares[0];
+    let applicant = share.apply(100, now).unwrap();
+    let exchange = share.propose(now).unwrap();
+    share.observe(exchange.quota.clone());
+    assert_eq!(share.try_admit(&applicant, now), Ok(false));
+    share.conclude(&exchange, true, now);
+    assert_eq!(share.try_admit(&applicant, now), Ok(true));
+}
+
+#[test]
 fn a_tenant_far_over_its_limit_gets_the_limit_with_few_writes() {
     for busy_routers in [1, 3] {
         let mut routers = Routers::new(3, 6000, 0, 0);
