@@ -4,8 +4,8 @@
 It needs torch, transformers, 9 GB of disk and 10 GB of memory.
 """
 
+import itertools
 import json
-import math
 import os
 import pty
 import re
@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
+from empty_models import empty_model, write_safetensors
 from servers import DIRECT, HOST, answers, free_port, number, parser_for, pinned, print_heading, print_row
 
 SIZES = {"hidden_size": 2560, "intermediate_size": 9216, "num_hidden_layers": 32, "num_key_value_heads": 4}
@@ -31,22 +31,11 @@ NOISE_VALUES = 1 << 24
 
 def write_model(folder: Path) -> int:
     """Returns the size of its weights."""
-    config = transformers.AutoConfig.for_model("qwen3_5_text", tie_word_embeddings=True, **SIZES)
-    config.save_pretrained(folder)
+    model = empty_model("qwen3_5_text", tie_word_embeddings=True, **SIZES)
+    model.config.save_pretrained(folder)
     shutil.copy(TOKENIZER, folder)
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
-    header, size = {}, 0
-    for name, weight in model.named_parameters():
-        end = size + 2 * math.prod(weight.shape)
-        header[name], size = {"dtype": "BF16", "shape": weight.shape, "data_offsets": [size, end]}, end
-    text = json.dumps(header).encode()
     noise = (torch.randn(NOISE_VALUES + 1) / 50).bfloat16().view(torch.uint8).numpy().tobytes()
-    with (folder / "model.safetensors").open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for start in range(0, size, len(noise)):
-            file.write(noise[: size - start])
-    return size
+    return write_safetensors(folder, dict(model.named_parameters()), itertools.repeat(noise))
 
 
 def complete(url: str, prompt: list[int], count: int) -> Any:
