@@ -77,10 +77,6 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
     }
 
-    pub fn status(&self) -> StatusCode {
-        self.status
-    }
-
     pub fn to_json(&self) -> Value {
         let kind = match self.status {
             StatusCode::UNAUTHORIZED => "authentication_error",
@@ -117,8 +113,6 @@ impl IntoResponse for ApiError {
             }
             _ => {}
         }
-        // For a layer to write it again in another dialect's envelope.
-        response.extensions_mut().insert(self);
         response
     }
 }

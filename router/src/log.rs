@@ -8,9 +8,9 @@ use axum::http::HeaderMap;
 use reprise_telemetry::{KeyValue, Span};
 use tracing::info;
 
-use crate::generation::{Job, Output};
-use crate::metrics::{Meter, Metrics};
-use crate::reply::Work;
+use crate::metrics::{Metrics, Recorder};
+use crate::reply::{Output, Work};
+use crate::request::Settings;
 
 const CANCELLED: &str = "cancelled";
 
@@ -21,7 +21,7 @@ pub struct RequestLog {
     started: Instant,
     metrics: Arc<Metrics>,
     /// Once the request has been found valid.
-    model: Option<(String, Meter)>,
+    model: Option<(String, Recorder)>,
     has_begun: bool,
     finish_reasons: Vec<&'static str>,
     pub tenant: String,
@@ -58,16 +58,15 @@ impl RequestLog {
         }
     }
 
-    pub fn accept(&mut self, job: &Job) {
-        let (model, settings) = (&job.model().name, &job.settings);
-        self.model = Some((model.clone(), self.metrics.requests.meter(model)));
+    pub fn accept(&mut self, model: &str, settings: &Settings, choices: usize) {
+        self.model = Some((model.to_owned(), self.metrics.requests.recorder(model)));
         self.span.rename(|| format!("{} {model}", operation(self.route)));
         self.span.describe(|| {
             let known = [
-                KeyValue::new("gen_ai.request.model", model.clone()),
-                KeyValue::new("gen_ai.response.model", model.clone()),
+                KeyValue::new("gen_ai.request.model", model.to_owned()),
+                KeyValue::new("gen_ai.response.model", model.to_owned()),
                 KeyValue::new("gen_ai.request.stream", settings.stream),
-                KeyValue::new("gen_ai.request.choice.count", job.choices() as i64),
+                KeyValue::new("gen_ai.request.choice.count", choices as i64),
             ];
             let limit = |limit| KeyValue::new("gen_ai.request.max_tokens", i64::from(limit));
             known.into_iter().chain(settings.max_tokens.map(limit))
@@ -76,18 +75,18 @@ impl RequestLog {
 
     /// Takes each output of each choice, with that choice's work before and after it.
     pub fn observe(&mut self, output: Option<&Output>, leads: bool, before: &Work, now: &Work) {
-        let Some((_, meter)) = &self.model else { return };
-        meter.advanced(before, now);
+        let Some((_, recorder)) = &self.model else { return };
+        recorder.advanced(before, now);
         match output {
             Some(Output::Progress(progress)) if leads && progress.processed == progress.total => {
-                meter.prefilled(now)
+                recorder.prefilled(now)
             }
             Some(Output::End(ending)) => self.finish_reasons.push(ending.finish.reason()),
             _ => {}
         }
         if now.generated_tokens > 0 && !std::mem::replace(&mut self.has_begun, true) {
             let elapsed = self.started.elapsed();
-            meter.first_token(elapsed, now);
+            recorder.first_token(elapsed, now);
             self.span
                 .describe(|| [KeyValue::new("gen_ai.response.time_to_first_chunk", elapsed.as_secs_f64())]);
         }
@@ -113,8 +112,8 @@ impl RequestLog {
 
 impl Drop for RequestLog {
     fn drop(&mut self) {
-        let (model, meter) = self.model.take().unzip();
-        meter.into_iter().for_each(|meter| meter.ended(self.started.elapsed()));
+        let (model, recorder) = self.model.take().unzip();
+        recorder.into_iter().for_each(|recorder| recorder.ended(self.started.elapsed()));
         self.metrics.requests.count(model.as_deref().unwrap_or_default(), self.route, self.outcome);
         info!(
             id = %self.request_id,
@@ -142,7 +141,7 @@ impl Drop for RequestLog {
 /// As OpenTelemetry's conventions for generative AI name it.
 fn operation(route: &str) -> &'static str {
     match route {
-        "/v1/completions" | "/completion" | "/infill" => "text_completion",
+        "/v1/completions" | "/completion" => "text_completion",
         _ => "chat",
     }
 }

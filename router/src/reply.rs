@@ -7,6 +7,15 @@ use reprise_text::Segment;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+/// What one choice has to say.
+pub enum Output {
+    /// The named worker has it. This comes again whenever it moves.
+    Dispatched(String),
+    Progress(Progress),
+    Piece(Piece),
+    End(Ending),
+}
+
 /// How far a prompt has been evaluated, in tokens.
 #[derive(Serialize)]
 pub struct Progress {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::accounts::Link;
+use super::link::Link;
 use super::quota::{Quota, quota_key};
 use super::share::{Applicant, Exceeded, GRACE, Share};
 use crate::format::{decode, encode};

@@ -1,23 +1,16 @@
-//! One router's accounts, and its link to the quotas in the store.
+//! One router's accounts, one for each tenant that has called it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::sync::watch;
 use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
 
 use super::account::Account;
+use super::link::Link;
 use super::quota::{QUOTAS, quota_key};
 use crate::store::Mirror;
 use crate::{Change, Directory, Id, Store, Tenant};
-
-/// Requests that need a lease wait no longer than this for a store that has gone silent.
-const WRITE_LIMIT: Duration = Duration::from_secs(2);
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Accounts {
     router: Id,
@@ -40,7 +33,7 @@ impl Drop for Entry {
 
 impl Accounts {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        let link = Arc::new(Link { store, is_down: watch::Sender::new(false) });
+        let link = Arc::new(Link::new(store));
         Self { router: Id::random(), link, open: Mutex::default() }
     }
 
@@ -85,40 +78,5 @@ impl Accounts {
 
     fn open(&self) -> MutexGuard<'_, HashMap<String, Entry>> {
         self.open.lock().expect("no holder of the lock panics")
-    }
-}
-
-/// Spares requests the wait for a store that is known to be down.
-pub struct Link {
-    store: Arc<dyn Store>,
-    is_down: watch::Sender<bool>,
-}
-
-impl Link {
-    /// As [`Store::swap`], or `None` if the store is out of reach.
-    pub async fn swap(&self, key: &str, old: Option<&[u8]>, new: &[u8]) -> Option<Option<Vec<u8>>> {
-        if *self.is_down.borrow() {
-            return None;
-        }
-        let cause = match timeout(WRITE_LIMIT, self.store.swap(key, old, new)).await {
-            Ok(Ok(stored)) => return Some(stored),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("no answer in {WRITE_LIMIT:?}"),
-        };
-        if !self.is_down.send_replace(true) {
-            warn!(cause, "cannot lease limits; this router will keep to them by itself");
-        }
-        None
-    }
-
-    async fn keep_up(&self) {
-        loop {
-            let _ = self.is_down.subscribe().wait_for(|&is_down| is_down).await;
-            sleep(PROBE_INTERVAL).await;
-            if self.store.get(&quota_key(Id(0))).await.is_ok() {
-                self.is_down.send_replace(false);
-                info!("leasing limits again");
-            }
-        }
     }
 }

@@ -5,6 +5,7 @@
 
 mod account;
 mod accounts;
+mod link;
 mod permits;
 mod quota;
 mod rate;

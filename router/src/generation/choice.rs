@@ -7,13 +7,12 @@ use reprise_proto::generate_event::Event;
 use reprise_proto::{FinishReason, Prefilled, Token};
 use reprise_text::TextStream;
 
-use super::Output;
 use super::job::Job;
 use super::lines::Lines;
 use super::parts::Parts;
 use super::relay::{Relay, Relayed};
 use crate::error::ApiError;
-use crate::reply::{Ending, Finish, Piece, Progress, Work};
+use crate::reply::{Ending, Finish, Output, Piece, Progress, Work};
 
 /// Dropping it cancels the work.
 pub struct Choice {

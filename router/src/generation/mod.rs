@@ -16,18 +16,9 @@ use crate::drain::Admission;
 use crate::error::ApiError;
 use crate::gateway::{Caller, Meter};
 use crate::log::RequestLog;
-use crate::reply::{Ending, Piece, Progress, Work};
+use crate::reply::{Output, Work};
 use choice::Choice;
 pub use job::Job;
-
-/// What one choice has to say.
-pub enum Output {
-    /// The named worker has it. This comes again whenever it moves.
-    Dispatched(String),
-    Progress(Progress),
-    Piece(Piece),
-    End(Ending),
-}
 
 /// Dropping it cancels the work.
 pub struct Generation {
@@ -102,7 +93,7 @@ impl Generation {
     fn fail(&mut self, error: ApiError) -> ApiError {
         self.log.outcome = error.code;
         self.running.clear();
-        if error.status().is_server_error() && self.log.work.generated_tokens == 0 {
+        if error.status.is_server_error() && self.log.work.generated_tokens == 0 {
             self.meter.waive();
         }
         error

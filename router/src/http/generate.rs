@@ -38,7 +38,7 @@ pub async fn generate<D: Dialect>(
     });
     let (dialect, job) = prepared.await.inspect_err(|error| log.outcome = error.code)?;
     let meter = gateway.meter(&job).await.inspect_err(|error| log.outcome = error.code)?;
-    log.accept(&job);
+    log.accept(&job.model().name, &job.settings, job.choices());
     let generation = Generation::new(job.clone(), log, admission, meter);
     if job.settings.stream {
         let seconds = job.settings.keep_alive_interval.unwrap_or(keep_alive_interval);

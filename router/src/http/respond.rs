@@ -16,8 +16,8 @@ use tokio::time::timeout;
 
 use crate::dialect::Dialect;
 use crate::error::ApiError;
-use crate::generation::{Generation, Job, Output};
-use crate::reply::Piece;
+use crate::generation::{Generation, Job};
+use crate::reply::{Output, Piece};
 
 const MIN_KEEP_ALIVE_SECONDS: f64 = 0.01;
 const MAX_KEEP_ALIVE_SECONDS: f64 = 86_400.0;

@@ -16,7 +16,7 @@ use prometheus_client::registry::Registry;
 
 use crate::cluster::Cluster;
 use replicas::Census;
-pub use requests::{Meter, Requests};
+pub use requests::{Recorder, Requests};
 
 pub struct Metrics {
     registry: Registry,

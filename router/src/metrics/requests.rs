@@ -78,11 +78,11 @@ impl Requests {
         self.ended.get_or_create(&labels.map(|(name, value)| (name, value.to_owned()))).inc();
     }
 
-    pub fn meter(&self, model: &str) -> Meter {
+    pub fn recorder(&self, model: &str) -> Recorder {
         let labels = &[("model", model.to_owned())];
         let in_progress = self.in_progress.get_or_create_owned(labels);
         in_progress.inc();
-        Meter {
+        Recorder {
             in_progress,
             duration: self.duration.get_or_create_owned(labels),
             waiting: self.waiting.get_or_create_owned(labels),
@@ -98,7 +98,7 @@ impl Requests {
 }
 
 /// One request's hold on its model's series, so that a token costs no look-up. It is in progress until dropped.
-pub struct Meter {
+pub struct Recorder {
     in_progress: Gauge,
     duration: Histogram,
     waiting: Histogram,
@@ -111,7 +111,7 @@ pub struct Meter {
     failovers: Counter,
 }
 
-impl Meter {
+impl Recorder {
     pub fn prefilled(&self, work: &Work) {
         self.evaluated.inc_by(work.prompt_tokens.saturating_sub(work.cached_tokens) as u64);
         self.reused.inc_by(work.cached_tokens as u64);
@@ -139,7 +139,7 @@ impl Meter {
     }
 }
 
-impl Drop for Meter {
+impl Drop for Recorder {
     fn drop(&mut self) {
         self.in_progress.dec();
     }

@@ -12,8 +12,10 @@ mod syntax;
 mod tool;
 mod xml;
 
+use std::sync::Arc;
+
 pub(crate) use format::{CallFormat, Format};
-pub use parser::{ParserOptions, ReplyParser};
+pub use parser::ReplyParser;
 use serde::Deserialize;
 pub use syntax::{Opening, Syntax};
 pub use tool::Tool;
@@ -47,6 +49,15 @@ impl Segment {
             (_, segment) => segments.push(segment),
         }
     }
+}
+
+#[derive(Clone, Default)]
+pub struct ParserOptions {
+    pub opening: Opening,
+    pub reasoning: ReasoningFormat,
+    /// Without any, what looks like a call is text.
+    pub tools: Arc<[Tool]>,
+    pub several_calls: bool,
 }
 
 /// Where a reply's reasoning goes. The names are llama-server's.

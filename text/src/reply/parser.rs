@@ -2,17 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{CallFormat, Input, Opening, ReasoningFormat, Segment, Sink, Step, Syntax, Tool};
+use super::{CallFormat, Input, Opening, ParserOptions, Segment, Sink, Step, Syntax};
 use super::{gemma, harmony, json, named, xml};
-
-#[derive(Clone, Default)]
-pub struct ParserOptions {
-    pub opening: Opening,
-    pub reasoning: ReasoningFormat,
-    /// Without any, what looks like a call is text.
-    pub tools: Arc<[Tool]>,
-    pub several_calls: bool,
-}
 
 /// What it finds does not depend on how the text is split.
 #[derive(Clone)]

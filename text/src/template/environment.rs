@@ -2,10 +2,10 @@
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, ValueKind};
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
+use minijinja::{AutoEscape, Environment, Error, State, Value};
 use minijinja_contrib::pycompat;
 
-use super::tojson::tojson;
+use super::tojson::{failure, tojson};
 use crate::quoting::Quoting;
 
 /// The variable that holds the [`Quoting`] in use. No template can spell its name.
@@ -47,8 +47,4 @@ fn replace(state: &mut State, value: &Value, args: &[Value]) -> Result<Value, Er
     let mut inputs = [value].into_iter().chain(args.get(1)).filter_map(Value::as_str);
     let is_templates_own = inputs.any(|text| quoting.spellings_in(text).next().is_some());
     Ok(if is_templates_own { replaced } else { quoting.quote_spellings(&replaced.to_string()).into() })
-}
-
-pub(super) fn failure(reason: impl ToString) -> Error {
-    Error::new(ErrorKind::InvalidOperation, reason.to_string())
 }

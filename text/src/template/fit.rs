@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use super::messages::text_of;
+use super::messages::{append_text, text_of};
 use super::old_replies::{mend_calls, move_text_to_reasoning, one_call_each, read_channels};
 use super::{Chat, ChatTemplate, plain_tools};
 use crate::Error;
@@ -111,12 +111,4 @@ fn fold_systems(messages: Vec<Value>, abilities: &Abilities) -> Vec<Value> {
         }
     }
     fitted
-}
-
-pub(super) fn append_text(message: &mut Value, separator: &str, other: &Value) {
-    let more = other["content"].as_str().unwrap_or_default();
-    match &mut message["content"] {
-        Value::String(text) if !text.is_empty() => text.extend([separator, more]),
-        content => *content = more.into(),
-    }
 }

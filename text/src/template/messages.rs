@@ -97,3 +97,11 @@ fn parse_arguments(arguments: &mut Value) {
         *arguments = Value::Object(object);
     }
 }
+
+pub(super) fn append_text(message: &mut Value, separator: &str, other: &Value) {
+    let more = other["content"].as_str().unwrap_or_default();
+    match &mut message["content"] {
+        Value::String(text) if !text.is_empty() => text.extend([separator, more]),
+        content => *content = more.into(),
+    }
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Chat;
-use super::fit::append_text;
+use super::messages::append_text;
 use super::tojson::dumps;
 
 const INSTRUCTIONS: &str = "To use a tool, write the following, and wait for its <tool_response>:\n\

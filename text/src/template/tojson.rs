@@ -1,9 +1,8 @@
 //! The `tojson` filter, which in transformers is Python's `json.dumps`.
 
 use minijinja::value::{Kwargs, Serde, ValueKind};
-use minijinja::{Error, Value};
+use minijinja::{Error, ErrorKind, Value};
 
-use super::environment::failure;
 use crate::quoting::MARK;
 
 struct Writer {
@@ -115,4 +114,8 @@ fn python_float(number: f64) -> String {
         Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
         _ => text,
     }
+}
+
+pub(super) fn failure(reason: impl ToString) -> Error {
+    Error::new(ErrorKind::InvalidOperation, reason.to_string())
 }
