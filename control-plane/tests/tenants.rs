@@ -1,5 +1,8 @@
 //! Stored records of tenants, keys and usage.
 
+#[path = "support/strained.rs"]
+mod strained;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,6 +10,7 @@ use jiff::civil::date;
 use reprise_control_plane::*;
 use reprise_proto::Owner;
 use serde_json::json;
+use strained::StrainedStore;
 use tempfile::TempDir;
 
 /// As the first release writes it. It must never be changed: a new format gets a folder of its own.
@@ -86,4 +90,22 @@ async fn usage_is_kept_by_day_and_a_request_that_crosses_midnight_is_written_to_
         let rows = reader.report(day, day).await.unwrap();
         assert_eq!(Vec::from_iter(rows.iter().map(|row| row.counts.completion_tokens)), [tokens]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_loses_its_cache_even_if_a_member_leaves_at_the_second_try() {
+    let store = Arc::new(StrainedStore::default());
+    let registry = Registry(store.clone());
+    let in_group = Terms { cache_group: Some("team".into()), ..Terms::default() };
+    let staying = registry.add("staying".into(), in_group.clone()).await.unwrap();
+    registry.add("leaving".into(), in_group).await.unwrap();
+    let cache = async || Directory::read(&*store).await.unwrap().cache_of(&staying);
+    let leave = || registry.update("leaving", |_| Ok::<_, RegistryError>(Terms::default()));
+
+    let shared = cache().await;
+    *store.failing.lock().unwrap() = Some("retired-caches".into());
+    leave().await.unwrap_err();
+    *store.failing.lock().unwrap() = None;
+    leave().await.unwrap();
+    assert_ne!(cache().await, shared);
 }

@@ -53,8 +53,14 @@ impl Registry {
         loop {
             let (old, bytes) = self.tenant(name).await?;
             let new = Tenant { terms: edit(old.terms.clone())?, ..old.clone() };
+            let leaves_group = new.terms.cache_group != old.terms.cache_group;
+            // First, because an update that is repeated after a failure no longer sees the old group.
+            if leaves_group {
+                self.retire_group(&old).await?;
+            }
             if self.replace(Some(&bytes), &new).await? {
-                if new.terms.cache_group != old.terms.cache_group {
+                // Again, for what the tenant has sent in between.
+                if leaves_group {
                     self.retire_group(&old).await?;
                 }
                 return Ok(new);
