@@ -5,6 +5,7 @@ mod strained;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::civil::date;
 use reprise_control_plane::*;
@@ -108,4 +109,23 @@ async fn a_group_loses_its_cache_even_if_a_member_leaves_at_the_second_try() {
     *store.failing.lock().unwrap() = None;
     leave().await.unwrap();
     assert_ne!(cache().await, shared);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_tenants_usage_is_written_in_a_moment_and_one_failure_holds_up_no_other() {
+    let store = Arc::new(StrainedStore::default());
+    let (ledger, day) = (Ledger::new(store.clone()), date(2030, 1, 31));
+    for id in 0..1000 {
+        let subject =
+            Subject { day, tenant: id.to_string(), tenant_id: Id(id), key: None, model: "m".into() };
+        ledger.tally(subject).set(Counts { requests: 1, ..Counts::default() });
+    }
+    let written = async || Ledger::new(store.clone()).report(day, day).await.unwrap().len();
+
+    *store.failing.lock().unwrap() = Some(format!("/{}-", Id(0)));
+    tokio::time::timeout(Duration::from_secs(1), ledger.flush(day)).await.unwrap().unwrap_err();
+    assert_eq!(written().await, 999);
+    *store.failing.lock().unwrap() = None;
+    ledger.flush(day).await.unwrap();
+    assert_eq!(written().await, 1000);
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::{Add, Sub};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use futures::{StreamExt, stream};
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,8 @@ use crate::{Error, Id, Store};
 
 /// By day, tenant and run.
 const USAGE: &str = "reprise/usage/";
+/// A router that is stopping has only a moment in which to write every tenant's record.
+const WRITES_AT_ONCE: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Subject {
@@ -123,12 +126,17 @@ impl Ledger {
         let changed = Vec::from_iter(lock(&self.totals).iter().filter_map(|(&place, page)| {
             Some(page.rows()).filter(|rows| *rows != page.written).map(|rows| (place, page.key.clone(), rows))
         }));
-        for (place, key, rows) in changed {
-            let record = Record { rows };
-            self.store.put(&key, encode(&record), None).await?;
-            lock(&self.totals).entry(place).and_modify(|page| page.written = record.rows);
-        }
+        let writes = stream::iter(changed).map(|(place, key, rows)| self.write(place, key, rows));
+        // A failure drops no write under way, since that could land after a later one.
+        let outcomes: Vec<_> = writes.buffer_unordered(WRITES_AT_ONCE).collect().await;
         lock(&self.totals).retain(|(day, _), page| *day >= today || !page.is_settled());
+        outcomes.into_iter().collect()
+    }
+
+    async fn write(&self, place: (Date, Id), key: String, rows: Vec<UsageRow>) -> Result<(), Error> {
+        let record = Record { rows };
+        self.store.put(&key, encode(&record), None).await?;
+        lock(&self.totals).entry(place).and_modify(|page| page.written = record.rows);
         Ok(())
     }
 
