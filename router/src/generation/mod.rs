@@ -90,7 +90,8 @@ impl Generation {
         &self.log.work
     }
 
-    fn fail(&mut self, error: ApiError) -> ApiError {
+    /// Cancels the work, and has `error` logged as its outcome.
+    pub fn fail(&mut self, error: ApiError) -> ApiError {
         self.log.outcome = error.code;
         self.running.clear();
         if error.status.is_server_error() && self.log.work.generated_tokens == 0 {

@@ -21,6 +21,8 @@ use crate::reply::{Output, Piece};
 
 const MIN_KEEP_ALIVE_SECONDS: f64 = 0.01;
 const MAX_KEEP_ALIVE_SECONDS: f64 = 86_400.0;
+/// In a reply that is not streamed. Each takes about a kilobyte while the JSON is being made.
+const MAX_LOGPROBS: usize = 1_000_000;
 
 pub async fn plain<D: Dialect>(
     mut dialect: D,
@@ -28,11 +30,16 @@ pub async fn plain<D: Dialect>(
     mut generation: Generation,
 ) -> Result<Response, ApiError> {
     let mut replies = Vec::from_iter((0..job.choices()).map(|_| (Piece::default(), None)));
+    let logprobs_per_token = job.settings.top_logprobs.map_or(0, |alternatives| 1 + alternatives as usize);
     while let Some((index, output)) = generation.next().await.transpose()? {
         match output {
             Output::Dispatched(_) | Output::Progress(_) => {}
             Output::Piece(piece) => replies[index].0.append(piece),
             Output::End(ending) => replies[index].1 = Some(ending),
+        }
+        if generation.work().generated_tokens * logprobs_per_token > MAX_LOGPROBS {
+            let problem = format!("must be true for a reply of more than {MAX_LOGPROBS} log probabilities");
+            return Err(generation.fail(ApiError::field("stream", problem)));
         }
     }
     let replies = replies.into_iter().map(|(reply, ending)| (reply, ending.expect("every choice has ended")));

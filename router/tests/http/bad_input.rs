@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::fake_worker::{Script, VOCAB_SIZE};
-use crate::harness::{CHAT, COMPLETIONS, CONTEXT_SIZE, NATIVE, ROUTES, Router};
+use crate::harness::{CHAT, COMPLETIONS, CONTEXT_SIZE, NATIVE, ROUTES, Router, eventually};
 
 #[test]
 fn a_bad_or_unsupported_field_is_named_before_any_stream_starts() {
@@ -106,4 +106,13 @@ fn the_body_limit_is_sixteen_mebibytes() {
     assert_eq!(router.post_bytes(NATIVE, &body).status, 200);
     body.push(b' ');
     router.post_bytes(NATIVE, &body).assert_error(413, &["16777216"]);
+}
+
+#[test]
+fn a_reply_with_too_many_log_probabilities_to_hold_must_be_streamed() {
+    let (router, worker) = Router::with(Script::Reply("~".repeat(400).leak()));
+    let ask = |choices: u32| router.post(NATIVE, json!({"n": choices, "n_probs": 100}));
+    assert_eq!(ask(1).status, 200);
+    ask(32).assert_error(400, &["`stream`", "1000000"]);
+    eventually("the work is cancelled", || worker.open_replies() == 0);
 }
