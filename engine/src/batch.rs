@@ -40,13 +40,14 @@ pub struct Batch {
     chunks: Vec<Chunk>,
 }
 
-/// Consecutive tokens of one sequence: part of a prompt, or a single token being decoded.
+/// Consecutive tokens of one sequence: part of a prompt, or a token being decoded and any guessed after it.
 #[derive(Debug)]
 pub struct Chunk {
     pub rows: Range<usize>,
     /// Of the first token, within its sequence.
     pub position: usize,
-    pub wants_logits: bool,
+    /// How many of its last rows want logits.
+    pub outputs: usize,
     /// The index within the sequence of the first of [`Batch::window_pages`].
     pub first_window_page: usize,
     pub state: Option<PageId>,
@@ -59,6 +60,10 @@ impl Chunk {
     /// The length of the sequence once this chunk is part of it.
     pub fn end(&self) -> usize {
         self.position + self.rows.len()
+    }
+
+    fn output_rows(&self) -> Range<usize> {
+        self.rows.end - self.outputs..self.rows.end
     }
 }
 
@@ -89,13 +94,20 @@ impl Batch {
         self.chunks.push(Chunk {
             rows: first_row..self.tokens.len(),
             position,
-            wants_logits,
+            outputs: wants_logits.into(),
             first_window_page: 0,
             state: None,
             pages: first_page..self.pages.len(),
             window_pages: self.window_pages.len()..self.window_pages.len(),
             saves: self.saves.len()..self.saves.len(),
         });
+    }
+
+    /// Has the last chunk give logits for its last `count` tokens.
+    pub fn set_outputs(&mut self, count: usize) {
+        let chunk = self.chunks.last_mut().expect("a chunk was pushed");
+        assert!(count <= chunk.rows.len(), "a chunk has logits only for its own tokens");
+        chunk.outputs = count;
     }
 
     /// Gives the last chunk its window pages, from the `first`th of the sequence to the chunk's end.
@@ -125,9 +137,10 @@ impl Batch {
     /// Becomes the [`Self::output_rows`] of `whole`, with their pages but no states.
     pub(crate) fn set_to_last_tokens(&mut self, whole: &Self) {
         self.clear();
-        for chunk in whole.chunks.iter().filter(|chunk| chunk.wants_logits) {
-            let token = whole.tokens[chunk.rows.end - 1];
-            self.push(&[token], chunk.end() - 1, whole.pages(chunk).iter().copied(), true);
+        for chunk in whole.chunks.iter().filter(|chunk| chunk.outputs > 0) {
+            let tokens = &whole.tokens[chunk.output_rows()];
+            self.push(tokens, chunk.end() - tokens.len(), whole.pages(chunk).iter().copied(), true);
+            self.set_outputs(tokens.len());
             if !chunk.window_pages.is_empty() {
                 self.set_window_pages(chunk.first_window_page, whole.window_pages(chunk).iter().copied());
             }
@@ -168,8 +181,8 @@ impl Batch {
         self.chunks.iter().flat_map(|chunk| chunk.position..chunk.end())
     }
 
-    /// The last row of each chunk that wants logits.
+    /// The rows that want logits.
     pub fn output_rows(&self) -> impl Iterator<Item = usize> {
-        self.chunks.iter().filter(|chunk| chunk.wants_logits).map(|chunk| chunk.rows.end - 1)
+        self.chunks.iter().flat_map(Chunk::output_rows)
     }
 }

@@ -35,13 +35,16 @@ impl Device {
 pub enum Kernels {
     Avx512,
     Avx2,
+    Neon,
     Portable,
 }
 
 impl Kernels {
     /// Those that this processor can run, fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
-        [Self::Avx512, Self::Avx2, Self::Portable].into_iter().filter(|&kernels| cpu::supports(kernels))
+        [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable]
+            .into_iter()
+            .filter(|&kernels| cpu::supports(kernels))
     }
 }
 
@@ -121,8 +124,7 @@ impl FromStr for Devices {
 
     fn from_str(name: &str) -> Result<Self> {
         let unknown = || {
-            let supported =
-                "auto, cpu, cuda:N[,N] with no GPU twice, cpu:avx512, cpu:avx2, cpu:portable, reference";
+            let supported = "auto, cpu, cuda:N[,N] with no GPU twice, cpu:avx512, cpu:avx2, cpu:neon, cpu:portable, reference";
             Error::unsupported(format!("device {name:?}"), supported)
         };
         Ok(Self::Named(match name.to_ascii_lowercase().as_str() {
@@ -130,6 +132,7 @@ impl FromStr for Devices {
             "cpu" => vec![best_cpu()],
             "cpu:avx512" => vec![Device::Cpu(Kernels::Avx512)],
             "cpu:avx2" => vec![Device::Cpu(Kernels::Avx2)],
+            "cpu:neon" => vec![Device::Cpu(Kernels::Neon)],
             "cpu:portable" => vec![Device::Cpu(Kernels::Portable)],
             "reference" => vec![Device::Reference],
             other => other.strip_prefix("cuda:").and_then(distinct_gpus).ok_or_else(unknown)?,

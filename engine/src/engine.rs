@@ -74,7 +74,7 @@ pub trait Engine {
     /// `None` for the reference backend, whose items have no layout.
     fn storage(&mut self) -> Option<&mut dyn Storage>;
 
-    /// Evaluates `batch`. Returns one row of `vocab_size` logits for each chunk that wants them.
+    /// Evaluates `batch`. Returns `vocab_size` logits for each of its [`output_rows`](Batch::output_rows).
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]>;
 
     /// Like `forward`, but returns only [`select_top`](crate::select_top) of each row. A GPU keeps the rest.
@@ -133,8 +133,9 @@ impl<B: Backend> Engine for Loaded<B> {
         let Self { backend, model, .. } = self;
         match pool {
             _ if self.shape.bytes(pool) == 0 => Ok(()),
-            Pool::Pages => backend.reserve_pages(&model.attention_layers(pool), count),
-            Pool::WindowPages => backend.reserve_window_pages(&model.attention_layers(pool), count),
+            Pool::Pages | Pool::WindowPages => {
+                backend.reserve_pages(pool, &model.attention_layers(pool), count)
+            }
             Pool::States => backend.reserve_states(&model.recurrent_layers(), count),
         }
     }

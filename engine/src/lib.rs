@@ -14,6 +14,7 @@ mod layers;
 mod rope;
 mod top;
 
+pub use backend::cpu::{Ceilings, ceilings};
 pub use batch::{Batch, Chunk, PAGE_TOKENS, PageId, Pool};
 pub use device::{Device, Devices, Kernels, Threads, load};
 pub use engine::{Engine, ModelShape, Storage};

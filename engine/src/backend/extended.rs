@@ -1,15 +1,15 @@
 //! The parts of models beyond dense transformers, and the operations on them.
 
-use super::{Backend, Heads, Norm};
+use super::{Backend, Norm};
 use crate::{Batch, PageId, Pool, Result};
 
-/// How an attention layer differs from the plain kind.
+/// What an attention layer looks at.
 pub struct Focus<B: Backend> {
     /// The most positions that a query sees. Such a layer has its keys and values in the window pages.
     pub window: Option<usize>,
     /// For each query head, the score of a key that is always there and has no value.
     pub sinks: Option<B::Vector>,
-    /// Multiplies the scores, on top of [`Heads::scale`].
+    /// Multiplies the scores, on top of [`Heads::scale`](super::Heads::scale).
     pub sharpness: f32,
     /// The layer has queries alone, and stores nothing. They attend to what the earlier layer with the
     /// same number, heads and window has stored, this batch's tokens included.
@@ -173,8 +173,6 @@ pub trait Extended<B: Backend> {
 
     fn state_bytes(&self, layers: &[Recurrence]) -> usize;
 
-    fn reserve_window_pages(&mut self, layers: &[Heads], count: usize) -> Result<()>;
-
     fn reserve_states(&mut self, layers: &[Recurrence], count: usize) -> Result<()>;
 
     /// Copies a state, or at least the first `tokens` tokens of a page.
@@ -213,9 +211,10 @@ pub trait Extended<B: Backend> {
         out: &mut B::Rows,
     ) -> Result<()>;
 
-    /// [`Backend::attend`] with a focus. Here `angles` may be narrower than a head: then the two halves of
-    /// that many of its first dimensions are rotated, and the others are left as they are.
-    fn attend_focused(
+    /// Rotates the two halves of each query and key head by `angles`, stores keys and values in the batch's
+    /// pages, and lets each query attend to what is stored up to its own position. If `angles` are narrower
+    /// than a head, only that many of its first dimensions are rotated.
+    fn attend(
         &mut self,
         layer: usize,
         focus: &Focus<B>,

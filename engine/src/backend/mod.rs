@@ -10,7 +10,7 @@ pub mod extended;
 
 use self::extended::Extended;
 use crate::files::Tensor;
-use crate::{Batch, Result, Scored, Storage, select_top};
+use crate::{Batch, Pool, Result, Scored, Storage, select_top};
 
 /// Root-mean-square normalisation.
 pub struct Norm<B: Backend> {
@@ -72,7 +72,7 @@ pub trait Backend: Extended<Self> + Sized {
         Ok(0)
     }
 
-    fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()>;
+    fn reserve_pages(&mut self, pool: Pool, layers: &[Heads], count: usize) -> Result<()>;
 
     fn storage(&mut self) -> Option<&mut dyn Storage> {
         None
@@ -98,34 +98,12 @@ pub trait Backend: Extended<Self> + Sized {
         out: &mut Self::Rows,
     ) -> Result<()>;
 
-    /// `out` = silu(`gate` · norm(`x`)) × (`up` · norm(`x`))
-    fn project_gated(
-        &mut self,
-        x: &Self::Rows,
-        norm: &Norm<Self>,
-        gate: &Self::Matrix,
-        up: &Self::Matrix,
-        out: &mut Self::Rows,
-    ) -> Result<()>;
-
     /// `residual` += `weights` · `x`
     fn project_add(
         &mut self,
         x: &Self::Rows,
         weights: &Self::Matrix,
         residual: &mut Self::Rows,
-    ) -> Result<()>;
-
-    /// Rotates the two halves of each query and key head by `angles`, stores keys and values in the
-    /// batch's pages, and lets each query attend to what is stored up to its own position.
-    /// `layer` counts attention layers only.
-    fn attend(
-        &mut self,
-        layer: usize,
-        qkv: &Self::Rows,
-        angles: &Self::Rows,
-        batch: &Batch,
-        out: &mut Self::Rows,
     ) -> Result<()>;
 
     /// Drops every row but [`Batch::output_rows`].

@@ -74,7 +74,7 @@ pub fn attention<B: Backend>(
             config,
             &scope.name("post_attention_layernorm", "post_attention_norm"),
         )?),
-        ..parts::attention(loader, config, &own, norm, projections, Some(focus))?
+        ..parts::attention(loader, config, &own, norm, projections, focus)?
     })
 }
 

@@ -35,7 +35,7 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
         ..Focus::PLAIN
     };
     let norm = loader.norm(&scope.name("input_layernorm", "attn_norm"), width, epsilon)?;
-    let attention = parts::attention(loader, config, &attention, norm, &projections, Some(focus))?;
+    let attention = parts::attention(loader, config, &attention, norm, &projections, focus)?;
 
     let norm = loader.norm(&scope.name("post_attention_layernorm", "post_attention_norm"), width, epsilon)?;
     let experts = experts(loader, &scope.within("mlp"), width)?;

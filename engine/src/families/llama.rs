@@ -7,6 +7,7 @@ use super::loader::Linear;
 use super::rotation::Rotation;
 use super::{Loader, parts};
 use crate::backend::Backend;
+use crate::backend::extended::Focus;
 use crate::layers::{FeedForward, Layer, Mixer, Model};
 use crate::{Error, FileFormat, Result};
 
@@ -35,9 +36,9 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
         projections[..2].iter_mut().for_each(|projection| deinterleave(projection, heads.size));
     }
     let norm = loader.norm(&scope.name("input_layernorm", "attn_norm"), width, epsilon)?;
-    let focus = if loader.family == "mistral" { parts::window(loader, config)? } else { None };
-    let focus =
-        if focus.is_some() && parts::is_windowed(loader, index)? == Some(false) { None } else { focus };
+    let focus = if loader.family == "mistral" { parts::window(loader, config)? } else { Focus::PLAIN };
+    let is_exempt = focus.window.is_some() && parts::is_windowed(loader, index)? == Some(false);
+    let focus = if is_exempt { Focus::PLAIN } else { focus };
     let attention = parts::attention(loader, config, &attention, norm, &projections, focus)?;
 
     let norm = loader.norm(&scope.name("post_attention_layernorm", "ffn_norm"), width, epsilon)?;

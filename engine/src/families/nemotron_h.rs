@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::config::{Config, Scope};
 use super::rotation::Rotation;
 use super::{Loader, parts};
-use crate::backend::extended::{Activation, Mlp, Routing, Weighing};
+use crate::backend::extended::{Activation, Focus, Mlp, Routing, Weighing};
 use crate::backend::{Backend, Norm};
 use crate::layers::{Experts, FeedForward, Latent, Layer, Mixer, Model};
 use crate::{Error, Result};
@@ -47,7 +47,14 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, scope: &Scope)
         mixer = Some(mamba(loader, config, scope, norm)?);
     } else if loader.has(&scope.name("q_proj.weight", "attn_q.weight")) {
         let projections = parts::projections(loader, config, scope)?;
-        mixer = Some(Mixer::Attention(parts::attention(loader, config, scope, norm, &projections, None)?));
+        mixer = Some(Mixer::Attention(parts::attention(
+            loader,
+            config,
+            scope,
+            norm,
+            &projections,
+            Focus::PLAIN,
+        )?));
     } else if loader.has(&scope.name("gate.weight", "ffn_gate_inp.weight")) {
         let experts = Some(experts(loader, scope, config.width)?);
         let shared = mlp(loader, &scope.within("shared_experts"), "_shexp", config.width)?;

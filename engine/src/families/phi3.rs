@@ -5,30 +5,25 @@ use super::rotation::Rotation;
 use super::{Loader, parts};
 use crate::Result;
 use crate::backend::Backend;
-use crate::backend::extended::{Activation, Focus, Mlp};
+use crate::backend::extended::{Activation, Mlp};
 use crate::layers::{FeedForward, Layer, Mixer, Model};
 
 pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
     loader.expect_activation("hidden_act", &["silu"])?;
     let config = Config::read(loader, "rms_norm_eps", 1e-5)?;
     let rotation = Rotation::read_partial(loader, &config, 10_000.0, 1.0)?;
-    let layers = (0..loader.layer_count()?).map(|index| layer(loader, &config, &rotation, index));
+    let layers = (0..loader.layer_count()?).map(|index| layer(loader, &config, index));
     let layers = layers.collect::<Result<_>>()?;
     parts::model(loader, &config, &rotation, layers, parts::USUAL_ENDS)
 }
 
-fn layer<B: Backend>(
-    loader: &mut Loader<'_, B>,
-    config: &Config,
-    rotation: &Rotation,
-    index: usize,
-) -> Result<Layer<B>> {
-    let &Config { width, heads, epsilon, .. } = config;
+fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) -> Result<Layer<B>> {
+    let &Config { width, epsilon, .. } = config;
     let scope = loader.layer("model", index);
 
     let own = scope.within("self_attn");
     let norm = loader.norm(&scope.name("input_layernorm", "attn_norm"), width, epsilon)?;
-    let focus = parts::window(loader, config)?.or((rotation.size < heads.size).then_some(Focus::PLAIN));
+    let focus = parts::window(loader, config)?;
     let projections = parts::projections(loader, config, &own)?;
     let attention = parts::attention(loader, config, &own, norm, &projections, focus)?;
 

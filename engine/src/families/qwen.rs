@@ -46,12 +46,12 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
 }
 
 /// Published configurations name a window, but switch it off.
-fn window<B: Backend>(loader: &Loader<'_, B>, config: &Config, index: usize) -> Result<Option<Focus<B>>> {
+fn window<B: Backend>(loader: &Loader<'_, B>, config: &Config, index: usize) -> Result<Focus<B>> {
     let is_windowed = loader.setting("use_sliding_window", "")? == Some(true)
         && (loader.family == "qwen3_moe"
             || parts::is_windowed(loader, index)?
                 .unwrap_or(Some(index) >= loader.setting("max_window_layers", "")?));
-    if is_windowed { parts::window(loader, config) } else { Ok(None) }
+    if is_windowed { parts::window(loader, config) } else { Ok(Focus::PLAIN) }
 }
 
 /// If the layer has a router.

@@ -51,7 +51,7 @@ fn attention<B: Backend>(
     Ok(Attention {
         head_norms: Some(parts::head_norms(loader, config, scope, 2)?),
         gate: Some(loader.stack(&[both.alternate_runs(size, size)])?),
-        ..parts::attention(loader, config, scope, norm, &projections, Some(Focus::PLAIN))?
+        ..parts::attention(loader, config, scope, norm, &projections, Focus::PLAIN)?
     })
 }
 

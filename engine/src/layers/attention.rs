@@ -4,7 +4,7 @@ use super::Activations;
 use super::norms::{RunNorm, add_projected, normalized};
 use crate::backend::extended::{Curve, Focus, Mlp};
 use crate::backend::{Backend, Heads, Norm};
-use crate::{Batch, Pool, Result};
+use crate::{Batch, Result};
 
 pub struct Attention<B: Backend> {
     pub norm: Norm<B>,
@@ -14,7 +14,7 @@ pub struct Attention<B: Backend> {
     /// Which of the model's ropes it uses.
     pub rope: usize,
     pub heads: Heads,
-    pub focus: Option<Focus<B>>,
+    pub focus: Focus<B>,
     /// The sigmoid of its product with the input multiplies what was attended to.
     pub gate: Option<B::Matrix>,
     pub output: B::Matrix,
@@ -24,14 +24,6 @@ pub struct Attention<B: Backend> {
 }
 
 impl<B: Backend> Attention<B> {
-    pub fn pool(&self) -> Pool {
-        self.focus.as_ref().map_or(Pool::Pages, Focus::pool)
-    }
-
-    pub fn borrows(&self) -> bool {
-        self.focus.as_ref().is_some_and(|focus| focus.borrows)
-    }
-
     pub fn forward(
         &self,
         backend: &mut B,
@@ -43,10 +35,7 @@ impl<B: Backend> Attention<B> {
         let angles = &angles[self.rope];
         backend.project(residual, &self.norm, &self.qkv, qkv)?;
         let qkv = normalized(backend, &self.head_norms, qkv, first)?;
-        match &self.focus {
-            Some(focus) => backend.attend_focused(layer, focus, qkv, angles, batch, attended)?,
-            None => backend.attend(layer, qkv, angles, batch, attended)?,
-        }
+        backend.attend(layer, &self.focus, qkv, angles, batch, attended)?;
         if let Some(gate) = &self.gate {
             backend.project(residual, &self.norm, gate, first)?;
             backend.gate(Curve::Sigmoid, first, 0, attended)?;

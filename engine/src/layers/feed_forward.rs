@@ -3,7 +3,7 @@
 use super::Activations;
 use super::norms::{RunNorm, add_projected};
 use crate::Result;
-use crate::backend::extended::{Activation, Curve, Mlp, Routing};
+use crate::backend::extended::{Curve, Mlp, Routing};
 use crate::backend::{Backend, Norm};
 
 pub struct FeedForward<B: Backend> {
@@ -58,10 +58,7 @@ impl<B: Backend> FeedForward<B> {
             backend.mix_experts(x, scores, routing, experts, mixed)?;
         }
         if let Some(mlp) = &self.dense {
-            match &mlp.activation {
-                Activation::Gated { gate } => backend.project_gated(residual, norm, gate, &mlp.up, inner)?,
-                _ => backend.activate(residual, norm, mlp, inner)?,
-            }
+            backend.activate(residual, norm, mlp, inner)?;
             match &self.join {
                 Join::Apart(norm) => add_projected(backend, inner, &mlp.down, norm, [x, scores], residual)?,
                 Join::Gated(gate) => {

@@ -9,7 +9,7 @@ use crate::{Batch, Pool, Result};
 type Stored = [usize; Pool::ALL.len()];
 
 impl<B: Backend> Model<B> {
-    /// Updates the batch's pages and states and leaves a row of logits for each chunk that wants one.
+    /// Updates the batch's pages and states and leaves the logits of its output rows.
     ///
     /// Past the last mixer that stores anything, a row matters only for its own logits, so the other rows are
     /// dropped. Any attention after that runs as a step of its own, on `last_tokens`.
@@ -86,7 +86,9 @@ impl<B: Backend> Model<B> {
 
 impl<B: Backend> Layer<B> {
     fn stores(&self) -> bool {
-        self.mixer.as_ref().is_some_and(|mixer| !matches!(mixer, Mixer::Attention(part) if part.borrows()))
+        self.mixer
+            .as_ref()
+            .is_some_and(|mixer| !matches!(mixer, Mixer::Attention(part) if part.focus.borrows))
     }
 
     fn mix(
@@ -102,7 +104,7 @@ impl<B: Backend> Layer<B> {
             stored[pool as usize] - 1
         };
         match &self.mixer {
-            Some(Mixer::Attention(part)) => part.forward(backend, number_in(part.pool()), batch, rows),
+            Some(Mixer::Attention(part)) => part.forward(backend, number_in(part.focus.pool()), batch, rows),
             Some(Mixer::Mamba(part)) => part.forward(backend, number_in(Pool::States), batch, rows),
             Some(Mixer::DeltaNet(part)) => part.forward(backend, number_in(Pool::States), batch, rows),
             None => Ok(()),

@@ -85,7 +85,7 @@ impl<B: Backend> Default for Activations<B> {
 
 impl<B: Backend> Model<B> {
     pub fn shape(&self, backend: &B) -> ModelShape {
-        let windows = self.attention().filter_map(|attention| attention.focus.as_ref()?.window);
+        let windows = self.attention().filter_map(|attention| attention.focus.window);
         ModelShape {
             vocab_size: self.vocab_size,
             trained_context: self.trained_context,
@@ -100,7 +100,7 @@ impl<B: Backend> Model<B> {
     /// The heads of the attention layers that use `pool`, in the order in which a page holds them.
     pub fn attention_layers(&self, pool: Pool) -> Vec<Heads> {
         self.attention()
-            .filter(|attention| attention.pool() == pool && !attention.borrows())
+            .filter(|attention| attention.focus.pool() == pool && !attention.focus.borrows)
             .map(|attention| attention.heads)
             .collect()
     }

@@ -104,9 +104,11 @@ pub fn run_ragged_batches(
         let (mut batch, mut expected) = (Batch::default(), Vec::new());
         for Running { sequence, done, pages, state, saves } in &mut running {
             let most = [1, 1, 9, 150, 300][rng.random_range(0..5)].min(sequence.tokens.len() - *done);
-            let (end, wants_logits) = (*done + rng.random_range(1..=most), rng.random_bool(0.8));
+            let end = *done + rng.random_range(1..=most);
+            let outputs = [0, 1, 1, 1, 5][rng.random_range(0..5)].min(end - *done);
             let first = first_window_page(engine, *done);
-            batch.push(&sequence.tokens[*done..end], *done, pages.iter().copied(), wants_logits);
+            batch.push(&sequence.tokens[*done..end], *done, pages.iter().copied(), true);
+            batch.set_outputs(outputs);
             batch.set_window_pages(first, pages[first..].iter().copied());
             batch.set_state(*state);
             for _ in 0..rng.random_range(0..4) {
@@ -114,9 +116,7 @@ pub fn run_ragged_batches(
                 batch.save_state(position, to);
                 saves.push((position, to));
             }
-            if wants_logits {
-                expected.extend(&sequence.expected[end - 1]);
-            }
+            expected.extend(sequence.expected[end - outputs..end].iter().flatten());
             *done = end;
         }
         let done: Vec<_> = running.iter().map(|running| running.done).collect();

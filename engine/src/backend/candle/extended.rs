@@ -3,11 +3,11 @@
 use candle_core::{D, DType as Float, Tensor};
 
 use super::{Candle, DEVICE, Matrix, Rows, normalize, softmax};
+use crate::backend::Norm;
 use crate::backend::extended::{
     Activation, Convolution, Curve, DeltaRule, Extended, Focus, Granularity, Mlp, Recurrence, Routing, Scan,
     ScanInputs, Weighing,
 };
-use crate::backend::{Heads, Norm};
 use crate::{Batch, PageId, Pool, Result};
 
 impl Extended<Self> for Candle {
@@ -20,11 +20,6 @@ impl Extended<Self> for Candle {
         let values =
             |sizes: &Recurrence| (sizes.taps - 1) * sizes.convolved + sizes.channels() * sizes.state_size;
         layers.iter().map(values).sum::<usize>() * size_of::<f32>()
-    }
-
-    fn reserve_window_pages(&mut self, layers: &[Heads], _count: usize) -> Result<()> {
-        self.heads.insert(Pool::WindowPages, layers.to_vec());
-        Ok(())
     }
 
     fn reserve_states(&mut self, layers: &[Recurrence], _count: usize) -> Result<()> {
@@ -112,7 +107,7 @@ impl Extended<Self> for Candle {
         Ok(())
     }
 
-    fn attend_focused(
+    fn attend(
         &mut self,
         layer: usize,
         focus: &Focus<Self>,

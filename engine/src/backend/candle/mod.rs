@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use candle_core::{D, Device, Tensor};
 
-use super::extended::{Extended, Focus, Recurrence};
+use super::extended::Recurrence;
 use super::{Backend, Heads, Norm};
 use crate::files;
 use crate::{Batch, PAGE_TOKENS, PageId, Pool, Result};
@@ -68,8 +68,8 @@ impl Backend for Candle {
         layers.iter().map(|heads| PAGE_TOKENS * 2 * heads.key_width() * size_of::<f32>()).sum()
     }
 
-    fn reserve_pages(&mut self, layers: &[Heads], _count: usize) -> Result<()> {
-        self.heads.insert(Pool::Pages, layers.to_vec());
+    fn reserve_pages(&mut self, pool: Pool, layers: &[Heads], _count: usize) -> Result<()> {
+        self.heads.insert(pool, layers.to_vec());
         Ok(())
     }
 
@@ -90,33 +90,9 @@ impl Backend for Candle {
         Ok(())
     }
 
-    fn project_gated(
-        &mut self,
-        x: &Rows,
-        norm: &Norm<Self>,
-        gate: &Matrix,
-        up: &Matrix,
-        out: &mut Rows,
-    ) -> Result<()> {
-        let x = normalize(&x.0, norm)?;
-        out.0 = (gate.apply(&x)?.silu()? * up.apply(&x)?)?;
-        Ok(())
-    }
-
     fn project_add(&mut self, x: &Rows, weights: &Matrix, residual: &mut Rows) -> Result<()> {
         residual.0 = (&residual.0 + weights.apply(&x.0)?)?;
         Ok(())
-    }
-
-    fn attend(
-        &mut self,
-        layer: usize,
-        qkv: &Rows,
-        angles: &Rows,
-        batch: &Batch,
-        out: &mut Rows,
-    ) -> Result<()> {
-        self.attend_focused(layer, &Focus::PLAIN, qkv, angles, batch, out)
     }
 
     fn keep_output_rows(&mut self, batch: &Batch, rows: &mut Rows) -> Result<()> {

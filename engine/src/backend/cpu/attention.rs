@@ -8,10 +8,11 @@ use std::ops::Range;
 use super::Rows;
 use super::memory::{Divided, grow};
 use super::pages::Pages;
+use super::pairs::{self, Pair};
 use super::pool::Pool;
 use super::simd::Simd;
-use super::span::{Partial, SPAN_TOKENS, Scores, Span};
-use super::tile::{MAX_ROWS, Strided};
+use super::span::{Partial, Queries, SPAN_TOKENS, Scores, Span};
+use super::tile::{MAX_ROWS, with_rows};
 use crate::backend::Heads;
 use crate::batch::Chunk;
 use crate::{Batch, PAGE_TOKENS, PageId};
@@ -21,13 +22,15 @@ const BUNDLE_QUERIES: usize = 64;
 /// Few enough queries that a partial result for each span takes little memory.
 const MAX_SPLIT_QUERIES: usize = 16;
 const BUNDLES_WANTED_PER_THREAD: usize = 4;
-const STORE_TASK_ROWS: usize = 64;
+/// Enough that the keys of one decoded token need no barrier.
+const STORE_TASK_KEYS: usize = 16;
 
 /// Buffers that are kept from call to call.
 #[derive(Default)]
 pub struct Attention {
-    /// Rotated and scaled, by key head, then row, then query head.
-    queries: Vec<f32>,
+    /// Rotated, by key head, then row, then query head.
+    queries: Vec<Pair>,
+    query_scales: Vec<f32>,
     /// The page and the token within it, for each row.
     places: Vec<(PageId, usize)>,
     bundles: Vec<Bundle>,
@@ -55,7 +58,7 @@ struct Task {
 #[derive(Default)]
 struct Workspace {
     scores: Scores,
-    key: Vec<f32>,
+    rotated: Vec<f32>,
     partials: Vec<f32>,
     totals: Vec<f32>,
 }
@@ -95,8 +98,8 @@ impl Attention {
         let split_length = self.plan(layer, heads, pool.threads());
 
         out.reshape(layer.qkv.count, heads.query_width());
-        let pass =
-            Pass { simd, pages, layer, heads, queries: &self.queries, out: Divided::new(out.values_mut()) };
+        let queries = Queries { codes: &self.queries, scales: &self.query_scales, head_size: heads.size };
+        let pass = Pass { simd, pages, layer, heads, queries, out: Divided::new(out.values_mut()) };
         let workspaces = Divided::new(&mut self.workspaces);
         let split_partials = Divided::new(grow(&mut self.split_partials, split_length));
         pool.run(self.tasks.len(), |task, thread| {
@@ -137,37 +140,38 @@ impl Attention {
             let place = |position| (pages[position / PAGE_TOKENS - first], position % PAGE_TOKENS);
             self.places.extend((chunk.position..chunk.end()).map(place));
         }
-        let (group_width, scale) = (heads.group() * heads.size, heads.scale() * layer.sharpness);
-        let queries = Divided::new(grow(&mut self.queries, qkv.count * heads.query_width()));
+        let (group, pair_count, scale) =
+            (heads.group(), heads.size.div_ceil(2), heads.scale() * layer.sharpness);
+        let codes = Divided::new(grow(&mut self.queries, qkv.count * heads.queries * pair_count));
+        let scales = Divided::new(grow(&mut self.query_scales, qkv.count * heads.queries));
         let (workspaces, writer) = (Divided::new(&mut self.workspaces), pages.writer());
-        let bands = qkv.count.div_ceil(STORE_TASK_ROWS);
-        pool.run(heads.keys * bands, |task, thread| {
-            let (head, first) = (task / bands, task % bands * STORE_TASK_ROWS);
+        let count = heads.keys * qkv.count;
+        pool.run(count.div_ceil(STORE_TASK_KEYS), |task, thread| {
             // SAFETY: each thread has its own workspace.
-            let key = grow(unsafe { &mut workspaces.part(thread, 1)[0].key }, heads.size);
+            let rotated = grow(unsafe { &mut workspaces.part(thread, 1)[0].rotated }, heads.size);
             simd.enter(
                 #[inline(always)]
                 || {
-                    for row in first..qkv.count.min(first + STORE_TASK_ROWS) {
-                        let (row_queries, rest) = qkv.row(row).split_at(heads.query_width());
-                        // SAFETY: each task has its own head and rows.
-                        let rotated =
-                            unsafe { queries.part((head * qkv.count + row) * group_width, group_width) };
-                        rotate(
-                            &row_queries[head * group_width..],
-                            heads.size,
-                            angles.row(row),
-                            scale,
-                            rotated,
-                        );
-                        if !layer.stores {
-                            continue;
+                    for index in task * STORE_TASK_KEYS..count.min((task + 1) * STORE_TASK_KEYS) {
+                        let (head, row) = (index / qkv.count, index % qkv.count);
+                        let (queries, rest) = qkv.row(row).split_at(heads.query_width());
+                        let queries = queries.chunks_exact(heads.size).skip(head * group);
+                        for (at, query) in (index * group..(index + 1) * group).zip(queries) {
+                            rotate(query, angles.row(row), rotated);
+                            // SAFETY: each task has its own queries.
+                            let (codes, own) =
+                                unsafe { (codes.part(at * pair_count, pair_count), scales.part(at, 1)) };
+                            own[0] = scale * pairs::narrow_by_length(simd, rotated, codes);
                         }
-                        let (keys, values) = rest[head * heads.size..].split_at(heads.key_width());
-                        rotate(keys, heads.size, angles.row(row), 1.0, key);
-                        let (page, token) = self.places[row];
-                        // SAFETY: as above, and no two rows of a batch have the same place.
-                        unsafe { writer.store(simd, slots(head), page, token, key, &values[..heads.size]) };
+                        if layer.stores {
+                            let (key, value) = rest[head * heads.size..].split_at(heads.key_width());
+                            rotate(&key[..heads.size], angles.row(row), rotated);
+                            let (page, token) = self.places[row];
+                            // SAFETY: each task has its own keys, and no two rows of a batch have the same place.
+                            unsafe {
+                                writer.store(simd, slots(head), page, token, rotated, &value[..heads.size])
+                            };
+                        }
                     }
                 },
             );
@@ -206,21 +210,17 @@ impl Attention {
     }
 }
 
-/// Fills `out` with whole heads of `x`, each rotated by `angles` and scaled.
+/// `out` = one head `x`, rotated by `angles`.
 #[inline(always)]
-fn rotate(x: &[f32], size: usize, angles: &[f32], scale: f32, out: &mut [f32]) {
+fn rotate(x: &[f32], angles: &[f32], out: &mut [f32]) {
     let half = angles.len() / 2;
     let (cos, sin) = (&angles[..half], &angles[half..][..half]);
-    for (x, out) in x.chunks_exact(size).zip(out.chunks_exact_mut(size)) {
-        let ((low, high), (out_low, out_high)) = (x.split_at(half), out.split_at_mut(half));
-        for index in 0..half {
-            out_low[index] = (low[index] * cos[index] - high[index] * sin[index]) * scale;
-            out_high[index] = (high[index] * cos[index] + low[index] * sin[index]) * scale;
-        }
-        for (out, unturned) in out_high[half..].iter_mut().zip(&high[half..]) {
-            *out = unturned * scale;
-        }
+    let ((low, high), (out_low, out_high)) = (x.split_at(half), out.split_at_mut(half));
+    for index in 0..half {
+        out_low[index] = low[index] * cos[index] - high[index] * sin[index];
+        out_high[index] = high[index] * cos[index] + low[index] * sin[index];
     }
+    out_high[half..].copy_from_slice(&high[half..]);
 }
 
 /// What all tasks of one layer share.
@@ -229,7 +229,7 @@ struct Pass<'a, S> {
     pages: &'a Pages,
     layer: &'a Layer<'a>,
     heads: Heads,
-    queries: &'a [f32],
+    queries: Queries<'a>,
     out: Divided<'a, f32>,
 }
 
@@ -279,7 +279,7 @@ impl<S: Simd> Pass<'_, S> {
             pages: &pages[(start / PAGE_TOKENS).saturating_sub(first_page)..],
             pages_gone: first_page.saturating_sub(start / PAGE_TOKENS),
         };
-        let queries = &self.queries[(bundle.head * self.layer.qkv.count + chunk.rows.start) * group * size..];
+        let chunk_start = (bundle.head * self.layer.qkv.count + chunk.rows.start) * group;
         let tiles = partials.chunks_mut(S::TILE_ROWS * Partial::length(size));
         for (first, partials) in bundle.queries.clone().step_by(S::TILE_ROWS).zip(tiles) {
             let rows = S::TILE_ROWS.min(bundle.queries.end - first);
@@ -288,11 +288,8 @@ impl<S: Simd> Pass<'_, S> {
                 let within = |position: usize| position.saturating_sub(start).min(SPAN_TOKENS);
                 within(visible.start)..within(visible.end)
             });
-            let queries = Strided { values: &queries[first * size..], stride: size, rows };
-            self.simd.enter(
-                #[inline(always)]
-                || span.attend(self.simd, queries, &visible[..rows], scores, partials),
-            );
+            let (simd, queries) = (self.simd, self.queries.starting_at(chunk_start + first));
+            with_rows!(simd: S, rows, span.attend::<S, ROWS>(simd, queries, &visible, scores, partials));
         }
     }
 

@@ -1,9 +1,9 @@
-//! Experts take their turns in the order of their numbers, each with all the rows that picked it.
-//! So a row's results are summed in the same order in any batch.
+//! The rows that picked an expert go through it together, and all experts share each job.
+//! A row's results are summed in the order of its experts' numbers, so alike in any batch.
 
 use std::mem;
 
-use super::linear::Finish;
+use super::linear::{Finish, Product};
 use super::memory::{Divided, grow};
 use super::simd::Simd;
 use super::{Cpu, Rows};
@@ -16,9 +16,12 @@ const TASK_ROWS: usize = 8;
 pub struct Experts {
     /// Every expert for each row, those that it picked first.
     candidates: Vec<Pick>,
+    /// By expert.
     picks: Vec<Pick>,
-    outer: Rows,
+    /// For each row, where its picks are among those.
+    places: Vec<usize>,
     inner: Rows,
+    outer: Rows,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -36,38 +39,40 @@ pub fn mix<S: Simd>(
     experts: &[Mlp<Cpu<S>>],
     out: &mut Rows,
 ) {
-    let Experts { mut candidates, mut picks, mut outer, mut inner } = mem::take(&mut cpu.experts);
-    let (count, width) = (experts.len(), x.width);
+    let Experts { mut candidates, mut picks, mut places, mut inner, mut outer } = mem::take(&mut cpu.experts);
+    let (count, width, used) = (experts.len(), x.width, routing.used);
 
     let ranked = grow(&mut candidates, x.count * count);
-    let (divided, out) = (Divided::new(ranked), Divided::new(out.reshape(x.count, width)));
+    let divided = Divided::new(ranked);
     cpu.pool.run_batched(x.count, TASK_ROWS, |row| {
         // SAFETY: each task has its own rows.
-        let (candidates, out) = unsafe { (divided.part(row * count, count), out.part(row * width, width)) };
-        route(routing, row, scores.row(row), candidates);
-        out.fill(0.0);
+        route(routing, row, scores.row(row), unsafe { divided.part(row * count, count) });
     });
     picks.clear();
-    picks.extend(ranked.chunks_exact(count).flat_map(|candidates| &candidates[..routing.used]));
+    picks.extend(ranked.chunks_exact(count).flat_map(|candidates| &candidates[..used]));
     picks.sort_unstable_by_key(|pick| (pick.expert, pick.row));
+    places.clear();
+    places.extend(0..picks.len());
+    places.sort_unstable_by_key(|&place| (picks[place].row, place));
 
-    for picks in picks.chunk_by(|a, b| a.expert == b.expert) {
-        let expert = &experts[picks[0].expert as usize];
-        let gathered = Divided::new(outer.reshape(picks.len(), width));
-        cpu.pool.run_batched(picks.len(), TASK_ROWS, |index| {
-            // SAFETY: each task has its own rows.
-            unsafe { gathered.part(index * width, width) }.copy_from_slice(x.row(picks[index].row as usize));
-        });
-        cpu.expand(&outer, None, expert, &mut inner);
-        cpu.multiply(&inner, None, &expert.down, Finish::Set, &mut outer);
-        cpu.pool.run_batched(picks.len(), TASK_ROWS, |index| {
-            let Pick { row, weight, .. } = picks[index];
-            // SAFETY: no row picks an expert twice.
-            let out = unsafe { out.part(row as usize * width, width) };
-            out.iter_mut().zip(outer.row(index)).for_each(|(out, result)| *out += weight * result);
-        });
-    }
-    cpu.experts = Experts { candidates, picks, outer, inner };
+    let picked_before = |expert| picks.partition_point(|pick| (pick.expert as usize) < expert);
+    let sizes = (0..count).map(|expert| picked_before(expert + 1) - picked_before(expert));
+    let up = |expert: usize| Product::expanding(&experts[expert]);
+    cpu.multiply_groups(sizes.clone(), |place| x.row(picks[place].row as usize), None, up, &mut inner);
+    let down = |expert: usize| Product { weights: &experts[expert].down, finish: Finish::Set };
+    cpu.multiply_groups(sizes, |place| inner.row(place), None, down, &mut outer);
+
+    let out = Divided::new(out.reshape(x.count, width));
+    cpu.pool.run_batched(x.count, TASK_ROWS, |row| {
+        // SAFETY: each task has its own rows.
+        let out = unsafe { out.part(row * width, width) };
+        out.fill(0.0);
+        for &place in &places[row * used..][..used] {
+            let weight = picks[place].weight;
+            out.iter_mut().zip(outer.row(place)).for_each(|(out, result)| *out += weight * result);
+        }
+    });
+    cpu.experts = Experts { candidates, picks, places, inner, outer };
 }
 
 /// Lists all experts in `out`, the row's picks first and with their final weights.

@@ -1,36 +1,18 @@
 //! Hands each of the [`Extended`] operations to its kernel.
 
-use super::linear::Finish;
+use super::linear::{Finish, Product};
 use super::matrix::Matrix;
 use super::memory::Divided;
-use super::pages::Pages;
 use super::simd::Simd;
 use super::states::States;
 use super::{Cpu, Rows, attention, convolution, curves, delta, experts, inputs, scan};
+use crate::backend::Norm;
 use crate::backend::extended::{
-    Activation, Convolution, Curve, DeltaRule, Extended, Focus, Mlp, Recurrence, Routing, Scan, ScanInputs,
+    Convolution, Curve, DeltaRule, Extended, Focus, Mlp, Recurrence, Routing, Scan, ScanInputs,
 };
-use crate::backend::{Heads, Norm};
 use crate::{Batch, PageId, Pool, Result};
 
 const TASK_ROWS: usize = 8;
-
-impl<S: Simd> Cpu<S> {
-    /// `out` = what `mlp` makes of `x`, before its `down`.
-    pub(super) fn expand(&mut self, x: &Rows, norm: Option<&Norm<Self>>, mlp: &Mlp<Self>, out: &mut Rows) {
-        let up = &mlp.up;
-        let (first, finish) = match mlp.activation {
-            Activation::SquaredRelu => (up, Finish::SquaredRelu),
-            Activation::Gelu => (up, Finish::Gelu),
-            Activation::GeluGated { ref gate } => (gate, Finish::GeluGate(up)),
-            Activation::Gated { ref gate } => (gate, Finish::Gate(up)),
-            Activation::Clamped { ref gate, steepness, limit } => {
-                (gate, Finish::ClampedGate { up, steepness, limit })
-            }
-        };
-        self.multiply(x, norm, first, finish, out);
-    }
-}
 
 impl<S: Simd> Extended<Self> for Cpu<S> {
     fn add_bias(&mut self, matrix: &mut Matrix, bias: Vec<f32>) -> Result<()> {
@@ -40,11 +22,6 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
 
     fn state_bytes(&self, layers: &[Recurrence]) -> usize {
         States::state_bytes(layers)
-    }
-
-    fn reserve_window_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
-        self.window_pages = Pages::reserve(layers, count)?;
-        Ok(())
     }
 
     fn reserve_states(&mut self, layers: &[Recurrence], count: usize) -> Result<()> {
@@ -97,7 +74,7 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
     }
 
     fn transform(&mut self, x: &Rows, weights: &Matrix, out: &mut Rows) -> Result<()> {
-        self.multiply(x, None, weights, Finish::Set, out);
+        self.multiply(x, None, Product { weights, finish: Finish::Set }, out);
         Ok(())
     }
 
@@ -122,7 +99,7 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
     }
 
     fn activate(&mut self, x: &Rows, norm: &Norm<Self>, mlp: &Mlp<Self>, out: &mut Rows) -> Result<()> {
-        self.expand(x, Some(norm), mlp, out);
+        self.multiply(x, Some(norm), Product::expanding(mlp), out);
         Ok(())
     }
 
@@ -138,7 +115,7 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
         Ok(())
     }
 
-    fn attend_focused(
+    fn attend(
         &mut self,
         layer: usize,
         focus: &Focus<Self>,

@@ -2,13 +2,20 @@
 //!
 //! Each row is treated alone, so nothing here depends on the rest of the batch.
 
+use std::ops::Range;
+
+use super::Cpu;
 use super::formats::BLOCK;
 use super::memory::{Divided, grow};
 use super::pool::Pool;
 use super::simd::{LANES, Simd};
 use super::tile::Strided;
-use super::{Cpu, Rows};
 use crate::backend::Norm;
+
+/// Rows pass over all the weights in bands of about this many inputs, which stay in the L2 cache.
+const BAND_INPUTS: usize = 1 << 18;
+/// Fewer rows than this would not repay fetching the weights once more.
+const MIN_BAND_ROWS: usize = 64;
 
 /// Thirty-two inputs as 8-bit integers, with the sums that the weights' zeros and minimums call for.
 #[derive(Clone, Copy, Default)]
@@ -36,44 +43,69 @@ pub struct Forms {
     pub quantized: bool,
 }
 
+/// Rows that pass over the weights of their group together.
+pub struct Band {
+    pub group: usize,
+    pub rows: Range<usize>,
+}
+
 #[derive(Default)]
 pub struct Inputs {
     width: usize,
+    pub bands: Vec<Band>,
+    tiles: Vec<Range<usize>>,
     floats: Vec<f32>,
     /// Tile by tile; within a tile, block by block; within a block, row by row.
     blocks: Vec<InputBlock>,
 }
 
 impl Inputs {
-    pub fn prepare<S: Simd>(
+    pub fn rows(&self) -> usize {
+        self.tiles.last().map_or(0, |tile| tile.end)
+    }
+
+    /// Divides groups of rows, each for weights of its own, into bands and tiles.
+    pub fn arrange<S: Simd>(&mut self, width: usize, group_sizes: impl IntoIterator<Item = usize>) {
+        self.width = width;
+        self.bands.clear();
+        self.tiles.clear();
+        let cut =
+            |rows: Range<usize>, size| rows.clone().step_by(size).map(move |at| at..rows.end.min(at + size));
+        for (group, size) in group_sizes.into_iter().enumerate().filter(|&(_, size)| size > 0) {
+            let (rows, bands) =
+                (self.rows()..self.rows() + size, size.div_ceil((BAND_INPUTS / width).max(MIN_BAND_ROWS)));
+            let band_rows = size.div_ceil(bands).next_multiple_of(S::TILE_ROWS);
+            self.bands.extend(cut(rows.clone(), band_rows).map(|rows| Band { group, rows }));
+            self.tiles.extend(cut(rows, S::TILE_ROWS));
+        }
+    }
+
+    /// Takes in the rows that have been arranged.
+    pub fn prepare<'a, S: Simd>(
         &mut self,
         simd: S,
         pool: &mut Pool,
-        x: &Rows,
+        row_at: impl Fn(usize) -> &'a [f32] + Sync,
         norm: Option<&Norm<Cpu<S>>>,
         forms: Forms,
     ) {
-        self.width = x.width;
-        let (stride, row_blocks) = (self.stride(), x.width / BLOCK);
-        let floats = Divided::new(grow(&mut self.floats, x.count * stride));
-        let blocks = Divided::new(grow(&mut self.blocks, x.count * row_blocks));
-        pool.run(x.count.div_ceil(S::TILE_ROWS), |tile, _| {
-            let first = tile * S::TILE_ROWS;
-            let rows = S::TILE_ROWS.min(x.count - first);
+        let (count, width, stride, row_blocks) = (self.rows(), self.width, self.stride(), self.width / BLOCK);
+        // A row that is only passing through has its thread's place, which is in cache.
+        let floats =
+            Divided::new(grow(&mut self.floats, if forms.floats { count } else { pool.threads() } * stride));
+        let blocks = Divided::new(grow(&mut self.blocks, count * row_blocks));
+        pool.run(self.tiles.len(), |tile, thread| {
+            let (first, rows) = (self.tiles[tile].start, self.tiles[tile].len());
             // SAFETY: each task takes the rows of its own tile.
-            let (floats, blocks) = unsafe {
-                (
-                    floats.part(first * stride, rows * stride),
-                    blocks.part(first * row_blocks, rows * row_blocks),
-                )
-            };
+            let blocks = unsafe { blocks.part(first * row_blocks, rows * row_blocks) };
             simd.enter(
                 #[inline(always)]
                 || {
                     for row in 0..rows {
-                        let mut values = x.row(first + row);
-                        // A row that is only passing through reuses the first row's place, which is in cache.
-                        let copy = &mut floats[if forms.floats { row * stride } else { 0 }..][..x.width];
+                        let (mut values, place) =
+                            (row_at(first + row), if forms.floats { first + row } else { thread });
+                        // SAFETY: the place is that of the task's own row, or of its thread.
+                        let copy = unsafe { floats.part(place * stride, width) };
                         if let Some(Norm { weight, bias, epsilon }) = norm {
                             match bias {
                                 None => normalize(simd, values, weight, *epsilon, copy),

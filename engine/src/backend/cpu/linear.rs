@@ -1,17 +1,12 @@
 //! Spreads a matrix product over the threads, and finishes each tile while it is still in cache.
 
-use super::Rows;
-use super::inputs::Inputs;
 use super::matrix::Matrix;
-use super::memory::{Arena, Divided};
-use super::pool::Pool;
+use super::memory::Divided;
 use super::simd::Simd;
 use super::tile::{STRIP_PANELS, Tile};
-
-/// Rows pass over all the weights in bands of about this many inputs, which stay in the L2 cache.
-const BAND_INPUTS: usize = 1 << 18;
-/// Fewer rows than this would not repay fetching the weights once more.
-const MIN_BAND_ROWS: usize = 64;
+use super::{Cpu, Rows};
+use crate::backend::Norm;
+use crate::backend::extended::{Activation, Mlp};
 
 /// What becomes of the product.
 #[derive(Clone, Copy)]
@@ -23,7 +18,7 @@ pub enum Finish<'a> {
     /// Set to its SiLU times the product with this second matrix.
     Gate(&'a Matrix),
     GeluGate(&'a Matrix),
-    /// The same for [`Activation::Clamped`](crate::backend::extended::Activation::Clamped).
+    /// The same for [`Activation::Clamped`].
     ClampedGate {
         up: &'a Matrix,
         steepness: f32,
@@ -32,7 +27,7 @@ pub enum Finish<'a> {
 }
 
 impl<'a> Finish<'a> {
-    pub fn second_matrix(self) -> Option<&'a Matrix> {
+    fn second_matrix(self) -> Option<&'a Matrix> {
         match self {
             Self::Gate(up) | Self::GeluGate(up) | Self::ClampedGate { up, .. } => Some(up),
             Self::Set | Self::Add | Self::SquaredRelu | Self::Gelu => None,
@@ -57,29 +52,75 @@ impl<'a> Finish<'a> {
     }
 }
 
+/// Weights, and what becomes of the product with them.
+#[derive(Clone, Copy)]
 pub struct Product<'a> {
-    pub arena: &'a Arena,
-    pub inputs: &'a Inputs,
     pub weights: &'a Matrix,
     pub finish: Finish<'a>,
 }
 
-impl Product<'_> {
-    pub fn run<S: Simd>(&self, simd: S, pool: &mut Pool, out: &mut Rows) {
-        let (row_count, width, strips) = (out.count, out.width, self.weights.strips());
-        let bands = row_count.div_ceil((BAND_INPUTS / self.weights.inputs).max(MIN_BAND_ROWS));
-        let band_rows = row_count.div_ceil(bands).next_multiple_of(S::TILE_ROWS);
+impl<'a> Product<'a> {
+    /// What `mlp` makes of its input, before its `down`.
+    pub fn expanding<S: Simd>(mlp: &'a Mlp<Cpu<S>>) -> Self {
+        let up = &mlp.up;
+        let (weights, finish) = match mlp.activation {
+            Activation::SquaredRelu => (up, Finish::SquaredRelu),
+            Activation::Gelu => (up, Finish::Gelu),
+            Activation::GeluGated { ref gate } => (gate, Finish::GeluGate(up)),
+            Activation::Gated { ref gate } => (gate, Finish::Gate(up)),
+            Activation::Clamped { ref gate, steepness, limit } => {
+                (gate, Finish::ClampedGate { up, steepness, limit })
+            }
+        };
+        Self { weights, finish }
+    }
+}
+
+impl<S: Simd> Cpu<S> {
+    pub(super) fn multiply(
+        &mut self,
+        x: &Rows,
+        norm: Option<&Norm<Self>>,
+        product: Product<'_>,
+        out: &mut Rows,
+    ) {
+        self.multiply_groups([x.count], |row| x.row(row), norm, |_| product, out);
+    }
+
+    /// Each group of rows has its own weights, all of one shape. However many there are, it takes two jobs.
+    pub(super) fn multiply_groups<'a>(
+        &mut self,
+        group_sizes: impl IntoIterator<Item = usize>,
+        row_at: impl Fn(usize) -> &'a [f32] + Sync,
+        norm: Option<&Norm<Self>>,
+        product_of: impl Fn(usize) -> Product<'a> + Sync,
+        out: &mut Rows,
+    ) {
+        let shape = product_of(0).weights;
+        self.inputs.arrange::<S>(shape.inputs, group_sizes);
+        let products = self.inputs.bands.iter().map(|band| product_of(band.group));
+        let matrices = products.flat_map(|it| it.finish.second_matrix().into_iter().chain([it.weights]));
+        let forms = Matrix::input_forms(matrices);
+        self.inputs.prepare(self.simd, &mut self.pool, row_at, norm, forms);
+        out.reshape(self.inputs.rows(), shape.outputs);
+        self.run_products(&product_of, out);
+    }
+
+    fn run_products<'a>(&mut self, product_of: &(dyn Fn(usize) -> Product<'a> + Sync), out: &mut Rows) {
+        let Self { simd, ref mut pool, weights: ref arena, ref inputs, .. } = *self;
+        let (width, strips) = (out.width, product_of(0).weights.strips());
         let out = Divided::new(out.values_mut());
 
-        pool.run(bands * strips, |task, _| {
-            let (band_start, strip_index) = (task / strips * band_rows, task % strips);
-            let strip = self.weights.strip(self.arena, strip_index);
+        pool.run(inputs.bands.len() * strips, |task, _| {
+            let (band, strip_index) = (&inputs.bands[task / strips], task % strips);
+            let Product { weights, finish } = product_of(band.group);
+            let strip = weights.strip(arena, strip_index);
             let (mut tile, mut second) = (Tile::default(), Tile::default());
-            for first in (band_start..row_count.min(band_start + band_rows)).step_by(S::TILE_ROWS) {
-                let rows = S::TILE_ROWS.min(row_count - first);
-                strip.multiply(simd, self.inputs, first, rows, &mut tile);
-                if let Some(up) = self.finish.second_matrix() {
-                    up.strip(self.arena, strip_index).multiply(simd, self.inputs, first, rows, &mut second);
+            for first in band.rows.clone().step_by(S::TILE_ROWS) {
+                let rows = S::TILE_ROWS.min(band.rows.end - first);
+                strip.multiply(simd, inputs, first, rows, &mut tile);
+                if let Some(up) = finish.second_matrix() {
+                    up.strip(arena, strip_index).multiply(simd, inputs, first, rows, &mut second);
                 }
                 simd.enter(
                     #[inline(always)]
@@ -91,13 +132,10 @@ impl Product<'_> {
                             };
                             for panel in 0..STRIP_PANELS {
                                 let (first, second) = (&mut tile.0[row][panel], &second.0[row][panel]);
-                                *first = simd.to_array(self.finish.activate(
-                                    simd,
-                                    simd.load(first),
-                                    simd.load(second),
-                                ));
+                                *first =
+                                    simd.to_array(finish.activate(simd, simd.load(first), simd.load(second)));
                             }
-                            match self.finish {
+                            match finish {
                                 Finish::Add => combine(out, tile.row(row), |old, new| old + new),
                                 _ => combine(out, tile.row(row), |_, new| new),
                             }

@@ -53,9 +53,12 @@ impl Matrix {
     }
 
     /// The forms of input that `matrices` need between them.
-    pub fn input_forms(matrices: &[&Self]) -> Forms {
-        let mut dtypes = matrices.iter().flat_map(|matrix| &matrix.parts).map(|part| part.dtype);
-        Forms { floats: !dtypes.clone().all(DType::is_quantized), quantized: dtypes.any(DType::is_quantized) }
+    pub fn input_forms<'a>(matrices: impl Iterator<Item = &'a Self>) -> Forms {
+        let mut forms = Forms::default();
+        for part in matrices.flat_map(|matrix| &matrix.parts) {
+            *(if part.dtype.is_quantized() { &mut forms.quantized } else { &mut forms.floats }) = true;
+        }
+        forms
     }
 
     pub fn strips(&self) -> usize {
@@ -144,10 +147,7 @@ impl Strip<'_> {
     /// Sets `out` to the products with the tile of `rows` rows that starts at row `first`.
     pub fn multiply<S: Simd>(&self, simd: S, inputs: &Inputs, first: usize, rows: usize, out: &mut Tile) {
         match_dtype!(self.dtype,
-            float E => {
-                let strip: &[[E; LANES]] = bytemuck::cast_slice(self.bytes);
-                multiply_floats(simd, inputs.floats(first, rows), strip, strip.len() / STRIP_PANELS, false, out);
-            },
+            float E => multiply_floats::<S, E>(simd, inputs.floats(first, rows), bytemuck::cast_slice(self.bytes), out),
             quantized F => quantized::multiply::<S, F>(simd, inputs.blocks(first, rows), rows, self.bytes, out),
         );
         if let Some(bias) = self.bias {

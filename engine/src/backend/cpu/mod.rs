@@ -5,6 +5,7 @@
 #![allow(clippy::needless_range_loop, reason = "kernels index arrays of registers, for the unroller's sake")]
 
 mod attention;
+mod ceilings;
 mod convolution;
 mod curves;
 mod delta;
@@ -16,6 +17,7 @@ mod linear;
 mod matrix;
 mod memory;
 mod pages;
+mod pairs;
 mod pool;
 mod quantized;
 mod scan;
@@ -27,6 +29,7 @@ mod tile;
 mod unpack;
 
 use attention::Attention;
+pub use ceilings::Ceilings;
 use experts::Experts;
 use inputs::Inputs;
 use linear::{Finish, Product};
@@ -37,14 +40,13 @@ use pool::Pool;
 use simd::Simd;
 use states::States;
 
-use super::extended::{Extended, Focus};
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
 use crate::files::Tensor;
 use crate::{Batch, Engine, Error, Kernels, ModelFiles, Result, Storage, Threads};
 
 /// Raise this with any change to the order or the precision of arithmetic.
-const KERNEL_VERSION: u32 = 3;
+const KERNEL_VERSION: u32 = 4;
 
 /// Evaluates `$then` with `$simd` bound, if the processor can run `$kernels`.
 macro_rules! with_simd {
@@ -54,9 +56,10 @@ macro_rules! with_simd {
             Kernels::Avx512 => simd::Avx512::detect().map(|$simd| $then),
             #[cfg(target_arch = "x86_64")]
             Kernels::Avx2 => simd::Avx2::detect().map(|$simd| $then),
-            #[cfg(not(target_arch = "x86_64"))]
-            Kernels::Avx512 | Kernels::Avx2 => None,
+            #[cfg(target_arch = "aarch64")]
+            Kernels::Neon => simd::Neon::detect().map(|$simd| $then),
             Kernels::Portable => Some(simd::Portable).map(|$simd| $then),
+            _ => None,
         }
     };
 }
@@ -65,18 +68,24 @@ pub fn supports(kernels: Kernels) -> bool {
     with_simd!(kernels, _simd => ()).is_some()
 }
 
+/// Measures what no kernel can exceed. It takes a few seconds and 1 GiB.
+pub fn ceilings(kernels: Kernels, threads: &Threads) -> Result<Ceilings> {
+    with_simd!(kernels, simd => Ceilings::measure(simd, threads)).ok_or_else(|| unavailable(kernels))?
+}
+
 pub fn load(
     kernels: Kernels,
     threads: &Threads,
     files: &ModelFiles,
     progress: &dyn Fn(u64),
 ) -> Result<Box<dyn Engine>> {
-    with_simd!(kernels, simd => Loaded::boxed(Cpu::new(simd, threads)?, files, progress)).unwrap_or_else(
-        || {
-            let available: Vec<_> = Kernels::available().map(|kernels| format!("{kernels:?}")).collect();
-            Err(Error::unsupported(format!("{kernels:?} on this processor"), available.join(", ")))
-        },
-    )
+    with_simd!(kernels, simd => Loaded::boxed(Cpu::new(simd, threads)?, files, progress))
+        .ok_or_else(|| unavailable(kernels))?
+}
+
+fn unavailable(kernels: Kernels) -> Error {
+    let available: Vec<_> = Kernels::available().map(|kernels| format!("{kernels:?}")).collect();
+    Error::unsupported(format!("{kernels:?} on this processor"), available.join(", "))
 }
 
 #[derive(Default)]
@@ -129,24 +138,6 @@ impl<S: Simd> Cpu<S> {
             selectors: Vec::new(),
         })
     }
-
-    fn multiply(
-        &mut self,
-        x: &Rows,
-        norm: Option<&Norm<Self>>,
-        weights: &Matrix,
-        finish: Finish<'_>,
-        out: &mut Rows,
-    ) {
-        let forms = Matrix::input_forms(&[weights, finish.second_matrix().unwrap_or(weights)]);
-        self.inputs.prepare(self.simd, &mut self.pool, x, norm, forms);
-        out.reshape(x.count, weights.outputs);
-        Product { arena: &self.weights, inputs: &self.inputs, weights, finish }.run(
-            self.simd,
-            &mut self.pool,
-            out,
-        );
-    }
 }
 
 impl<S: Simd> Backend for Cpu<S> {
@@ -170,8 +161,9 @@ impl<S: Simd> Backend for Cpu<S> {
         Pages::page_bytes(layers)
     }
 
-    fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
-        self.pages = Pages::reserve(layers, count)?;
+    fn reserve_pages(&mut self, pool: crate::Pool, layers: &[Heads], count: usize) -> Result<()> {
+        let pages = if pool == crate::Pool::Pages { &mut self.pages } else { &mut self.window_pages };
+        *pages = Pages::reserve(layers, count)?;
         Ok(())
     }
 
@@ -204,36 +196,13 @@ impl<S: Simd> Backend for Cpu<S> {
     }
 
     fn project(&mut self, x: &Rows, norm: &Norm<Self>, weights: &Matrix, out: &mut Rows) -> Result<()> {
-        self.multiply(x, Some(norm), weights, Finish::Set, out);
-        Ok(())
-    }
-
-    fn project_gated(
-        &mut self,
-        x: &Rows,
-        norm: &Norm<Self>,
-        gate: &Matrix,
-        up: &Matrix,
-        out: &mut Rows,
-    ) -> Result<()> {
-        self.multiply(x, Some(norm), gate, Finish::Gate(up), out);
+        self.multiply(x, Some(norm), Product { weights, finish: Finish::Set }, out);
         Ok(())
     }
 
     fn project_add(&mut self, x: &Rows, weights: &Matrix, residual: &mut Rows) -> Result<()> {
-        self.multiply(x, None, weights, Finish::Add, residual);
+        self.multiply(x, None, Product { weights, finish: Finish::Add }, residual);
         Ok(())
-    }
-
-    fn attend(
-        &mut self,
-        layer: usize,
-        qkv: &Rows,
-        angles: &Rows,
-        batch: &Batch,
-        out: &mut Rows,
-    ) -> Result<()> {
-        self.attend_focused(layer, &Focus::PLAIN, qkv, angles, batch, out)
     }
 
     fn keep_output_rows(&mut self, batch: &Batch, rows: &mut Rows) -> Result<()> {

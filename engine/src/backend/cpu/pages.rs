@@ -1,24 +1,27 @@
 //! The pages of keys and values.
 //!
 //! Within a page each key head of each layer has its keys, in panels of sixteen tokens, the scales, and
-//! its values, in panels of sixteen dimensions. Both are thus in the layout that the float tile multiplies.
+//! its values, in panels of sixteen dimensions. Both are thus in the layout that [`pairs`] multiplies.
 //!
 //! Each key and each value is i16 with a scale of its own. f16 would round the few large dimensions that
-//! decide a result sixteen times more coarsely.
+//! decide a result far more coarsely.
 
 use memmap2::MmapMut;
 
 use super::memory::{Divided, discard, reserve};
+use super::pairs::{self, Step};
 use super::simd::{LANES, Simd};
-use super::tile::{FloatStrip, STRIP, STRIP_PANELS};
+use super::tile::{STRIP, STRIP_PANELS};
 use crate::backend::Heads;
 use crate::{PAGE_TOKENS, PageId, Result};
 
-type Step = [i16; LANES];
 /// Those of the keys of a page, or of its values.
-type Scales = [f32; PAGE_TOKENS];
+pub type Scales = [[f32; LANES]; PAGE_TOKENS / LANES];
 
 const SCALE_STEPS: usize = size_of::<Scales>() / size_of::<Step>();
+/// The i16 in a step.
+const STEP_CODES: usize = 2 * LANES;
+const VALUE_PANEL_STEPS: usize = PAGE_TOKENS / 2;
 
 /// Where one key head of one layer lies in every page.
 #[derive(Clone, Copy)]
@@ -30,11 +33,11 @@ pub struct HeadSlot {
 
 impl HeadSlot {
     fn key_steps(size: usize) -> usize {
-        PAGE_TOKENS / LANES * size + 2 * SCALE_STEPS
+        PAGE_TOKENS / LANES * size.div_ceil(2) + 2 * SCALE_STEPS
     }
 
     fn steps(size: usize) -> usize {
-        Self::key_steps(size) + size.next_multiple_of(STRIP) / LANES * PAGE_TOKENS
+        Self::key_steps(size) + size.next_multiple_of(STRIP) / LANES * VALUE_PANEL_STEPS
     }
 
     fn keys_at(self, page: PageId) -> usize {
@@ -48,6 +51,24 @@ impl HeadSlot {
 
     fn values_at(self, page: PageId) -> usize {
         self.keys_at(page) + Self::key_steps(self.size)
+    }
+
+    /// Where one dimension of a token's key is, counted in i16.
+    #[inline(always)]
+    fn key_code(self, page: PageId, token: usize, dimension: usize) -> usize {
+        let step = self.keys_at(page) + token / LANES * self.size.div_ceil(2) + dimension / 2;
+        step * STEP_CODES + token % LANES * 2 + dimension % 2
+    }
+
+    #[inline(always)]
+    fn value_code(self, page: PageId, token: usize, dimension: usize) -> usize {
+        let step = self.values_at(page) + dimension / LANES * VALUE_PANEL_STEPS + token / 2;
+        step * STEP_CODES + dimension % LANES * 2 + token % 2
+    }
+
+    /// The first half of the scale of a token's key, and of its value's.
+    fn scale_codes(self, page: PageId, token: usize) -> [usize; 2] {
+        self.scales_at(page).map(|step| step * STEP_CODES + 2 * token)
     }
 }
 
@@ -97,22 +118,16 @@ impl Pages {
 
     pub fn read(&self, page: PageId, tokens: usize, out: &mut [u8]) {
         out.copy_from_slice(&self.memory[page.index() * out.len()..][..out.len()]);
-        let mut clear = |start: usize, halves: usize| out[2 * start..][..2 * halves].fill(0);
-        let slots =
-            (0..self.layers.len()).flat_map(|layer| (0..self.heads(layer).keys).map(self.slots(layer)));
-        for slot in slots.take_while(|_| tokens < PAGE_TOKENS) {
-            for step in tokens / LANES * slot.size..PAGE_TOKENS / LANES * slot.size {
-                let kept = tokens.saturating_sub(step / slot.size * LANES);
-                clear((slot.keys_at(PageId(0)) + step) * LANES + kept, LANES - kept);
-            }
-            for scales in slot.scales_at(PageId(0)) {
-                clear(scales * LANES + 2 * tokens, 2 * (PAGE_TOKENS - tokens));
-            }
-            for panel in 0..slot.size.div_ceil(LANES) {
-                clear(
-                    (slot.values_at(PageId(0)) + panel * PAGE_TOKENS + tokens) * LANES,
-                    (PAGE_TOKENS - tokens) * LANES,
-                );
+        let mut clear = |at: usize, codes: usize| out[2 * at..][..2 * codes].fill(0);
+        for slot in
+            (0..self.layers.len()).flat_map(|layer| (0..self.heads(layer).keys).map(self.slots(layer)))
+        {
+            for token in tokens..PAGE_TOKENS {
+                slot.scale_codes(PageId(0), token).into_iter().for_each(|at| clear(at, 2));
+                for dimension in 0..slot.size {
+                    clear(slot.key_code(PageId(0), token, dimension), 1);
+                    clear(slot.value_code(PageId(0), token, dimension), 1);
+                }
             }
         }
     }
@@ -122,28 +137,29 @@ impl Pages {
     }
 
     /// The keys of the `strip`th [`STRIP`] tokens of a page.
-    pub fn keys(&self, slot: HeadSlot, page: PageId, strip: usize) -> &FloatStrip<i16> {
-        self.strip(slot.keys_at(page), STRIP_PANELS * slot.size, strip)
+    #[inline(always)]
+    pub fn keys(&self, slot: HeadSlot, page: PageId, strip: usize) -> &[Step] {
+        self.strip(slot.keys_at(page), STRIP_PANELS * slot.size.div_ceil(2), strip)
     }
 
-    /// The scales of those tokens' keys, and of their values.
+    /// Of a page's keys, and of its values.
     #[inline(always)]
-    pub fn scales(&self, slot: HeadSlot, page: PageId, strip: usize) -> [&[[f32; LANES]]; 2] {
-        let [keys, values] = slot.scales_at(page);
-        let scales = |at| bytemuck::cast_slice(self.strip(at, SCALE_STEPS * STRIP / PAGE_TOKENS, strip));
-        [scales(keys), scales(values)]
+    pub fn scales(&self, slot: HeadSlot, page: PageId) -> &[Scales; 2] {
+        bytemuck::from_bytes(bytemuck::cast_slice(self.strip(slot.scales_at(page)[0], 2 * SCALE_STEPS, 0)))
     }
 
     /// The `strip`th [`STRIP`] dimensions of a page's values.
-    pub fn values(&self, slot: HeadSlot, page: PageId, strip: usize) -> &FloatStrip<i16> {
-        self.strip(slot.values_at(page), STRIP_PANELS * PAGE_TOKENS, strip)
+    #[inline(always)]
+    pub fn values(&self, slot: HeadSlot, page: PageId, strip: usize) -> &[Step] {
+        self.strip(slot.values_at(page), STRIP_PANELS * VALUE_PANEL_STEPS, strip)
     }
 
     pub fn writer(&mut self) -> PageWriter<'_> {
         PageWriter(Divided::new(bytemuck::cast_slice_mut(&mut self.memory)))
     }
 
-    fn strip(&self, start: usize, steps: usize, index: usize) -> &FloatStrip<i16> {
+    #[inline(always)]
+    fn strip(&self, start: usize, steps: usize, index: usize) -> &[Step] {
         &bytemuck::cast_slice(&self.memory)[start + index * steps..][..steps]
     }
 }
@@ -165,39 +181,20 @@ impl PageWriter<'_> {
         key: &[f32],
         value: &[f32],
     ) {
-        let key_at = (slot.keys_at(page) + token / LANES * slot.size) * LANES + token % LANES;
-        let scales = [scale_for(simd, key), scale_for(simd, value)];
-        for (at, scale) in slot.scales_at(page).into_iter().zip(scales) {
+        let scales = [pairs::scale_by_length(simd, key), pairs::scale_by_largest(simd, value)];
+        for (at, scale) in slot.scale_codes(page, token).into_iter().zip(scales) {
             // SAFETY: these two halves belong to `token`.
-            unsafe { self.0.part(at * LANES + 2 * token, 2) }.copy_from_slice(bytemuck::cast_slice(&[scale]));
+            unsafe { self.0.part(at, 2) }.copy_from_slice(bytemuck::cast_slice(&[scale]));
         }
-        for (index, key) in key.chunks(LANES).enumerate() {
-            for (dimension, code) in (index * LANES..).zip(&narrow(simd, key, scales[0])[..key.len()]) {
-                // SAFETY: this lane of the panel belongs to `token`.
-                unsafe { self.0.part(key_at + dimension * LANES, 1)[0] = *code };
+        for (first, (key, value)) in (0..).step_by(LANES).zip(key.chunks(LANES).zip(value.chunks(LANES))) {
+            let codes = [pairs::narrow(simd, key, scales[0]), pairs::narrow(simd, value, scales[1])];
+            for lane in 0..key.len().min(LANES) {
+                // SAFETY: these two codes belong to `token`.
+                unsafe {
+                    self.0.part(slot.key_code(page, token, first + lane), 1)[0] = codes[0][lane];
+                    self.0.part(slot.value_code(page, token, first + lane), 1)[0] = codes[1][lane];
+                }
             }
         }
-        for (panel, value) in value.chunks(LANES).enumerate() {
-            let value_at = (slot.values_at(page) + panel * PAGE_TOKENS + token) * LANES;
-            // SAFETY: this step of the panel belongs to `token`.
-            unsafe { self.0.part(value_at, LANES) }.copy_from_slice(&narrow(simd, value, scales[1]));
-        }
     }
-}
-
-/// The floor keeps its inverse finite. The ceiling keeps a masked token's weight at zero rather than NaN.
-#[inline(always)]
-fn scale_for<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    let mut largest = simd.splat(1e-30);
-    for values in values.chunks(LANES) {
-        let values = simd.load_padded(values);
-        largest = simd.max(simd.max(values, simd.sub(simd.splat(0.0), values)), largest);
-    }
-    simd.max_lane(largest).min(f32::MAX) / f32::from(i16::MAX)
-}
-
-#[inline(always)]
-fn narrow<S: Simd>(simd: S, values: &[f32], scale: f32) -> Step {
-    let codes = simd.round(simd.mul(simd.load_padded(values), simd.splat(1.0 / scale)));
-    simd.to_int_array(codes).map(|code| code as i16)
 }

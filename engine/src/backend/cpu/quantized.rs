@@ -5,11 +5,9 @@ use half::f16;
 use super::formats::{BLOCK, Codes, FLOAT_CODES, Format, LEVEL_CODES, Layout, Unpacked};
 use super::inputs::InputBlock;
 use super::simd::{LANES, Simd};
-use super::tile::{STRIP_PANELS, Tile, with_rows};
+use super::tile::{PREFETCH_BYTES, STRIP_PANELS, Tile, with_rows};
 
 const STEPS: usize = BLOCK / 4;
-/// How far ahead weights are requested: past the latency of memory, but not so far that they leave L1.
-const PREFETCH_BYTES: usize = 3072;
 
 /// Writes one stored row into lane `lane` of `panel`.
 pub fn pack_row<F: Format>(row: &[u8], lane: usize, panel: &mut [u8]) {

@@ -5,24 +5,27 @@
 
 use std::ops::Range;
 
-use super::pages::{HeadSlot, Pages};
+use super::pages::{HeadSlot, Pages, Scales};
+use super::pairs::{self, Pair};
 use super::simd::{LANES, Simd};
-use super::tile::{MAX_ROWS, STRIP, STRIP_PANELS, Strided, Tile, multiply_floats};
+use super::tile::{MAX_ROWS, STRIP, STRIP_PANELS};
 use crate::{PAGE_TOKENS, PageId};
 
-pub const SPAN_TOKENS: usize = 4 * PAGE_TOKENS;
-/// Padded, because rows a power of two apart would compete for the same cache sets.
-const SCORE_STRIDE: usize = SPAN_TOKENS + LANES;
+const SPAN_PAGES: usize = 4;
+pub const SPAN_TOKENS: usize = SPAN_PAGES * PAGE_TOKENS;
 
-#[repr(align(64))]
+/// Room for a tile of queries.
+#[repr(C, align(64))]
 pub struct Scores {
-    rows: [f32; MAX_ROWS * SCORE_STRIDE],
-    value_scales: [[f32; LANES]; SPAN_TOKENS / LANES],
+    rows: [[f32; SPAN_TOKENS]; MAX_ROWS],
+    /// What each page's values are multiplied by, and then their sum.
+    weights: [[[i16; PAGE_TOKENS]; MAX_ROWS]; SPAN_PAGES],
+    weight_scales: [[f32; MAX_ROWS]; SPAN_PAGES],
 }
 
 impl Default for Scores {
     fn default() -> Self {
-        Self { rows: [0.0; _], value_scales: [[0.0; _]; _] }
+        Self { rows: [[0.0; _]; _], weights: [[[0; _]; _]; _], weight_scales: [[0.0; _]; _] }
     }
 }
 
@@ -62,7 +65,26 @@ impl Partial {
     }
 }
 
+/// Queries end to end, each of `head_size` codes and padded to whole pairs.
+#[derive(Clone, Copy)]
+pub struct Queries<'a> {
+    pub codes: &'a [Pair],
+    pub scales: &'a [f32],
+    pub head_size: usize,
+}
+
+impl Queries<'_> {
+    pub fn starting_at(self, first: usize) -> Self {
+        Self {
+            codes: &self.codes[first * self.head_size.div_ceil(2)..],
+            scales: &self.scales[first..],
+            ..self
+        }
+    }
+}
+
 /// The keys and values of one head in up to [`SPAN_TOKENS`] positions.
+#[derive(Clone, Copy)]
 pub struct Span<'a> {
     pub store: &'a Pages,
     pub slot: HeadSlot,
@@ -74,85 +96,122 @@ pub struct Span<'a> {
 impl Span<'_> {
     /// Writes a [`Partial`] for each of a tile of queries, which see the `visible` keys, in ascending order.
     #[inline(always)]
-    pub fn attend<S: Simd>(
+    pub fn attend<S: Simd, const ROWS: usize>(
         &self,
         simd: S,
-        queries: Strided<'_>,
-        visible: &[Range<usize>],
+        queries: Queries<'_>,
+        visible: &[Range<usize>; MAX_ROWS],
         scores: &mut Scores,
         partials: &mut [f32],
     ) {
-        let (rows, head_size) = (queries.rows, queries.stride);
-        let (keys, length) = (visible[rows - 1].end, Partial::length(head_size));
         // Keys that are skipped would have had weights of zero, which change no bit of any sum.
-        let start = visible[0].start / PAGE_TOKENS * PAGE_TOKENS;
-        let page = |key: usize| self.pages[key / PAGE_TOKENS - self.pages_gone];
-        let mut tile = Tile::default();
+        let keys = visible[0].start..visible[ROWS - 1].end;
+        let pages = keys.start / PAGE_TOKENS..keys.end.div_ceil(PAGE_TOKENS);
+        self.score::<S, ROWS>(simd, queries, keys.clone(), scores);
+        for (row, partial) in partials.chunks_exact_mut(Partial::length(queries.head_size)).enumerate() {
+            scores.rows[row][pages.start * PAGE_TOKENS..visible[row].start].fill(f32::NEG_INFINITY);
+            scores.rows[row][visible[row].end..pages.end * PAGE_TOKENS].fill(f32::NEG_INFINITY);
+            let (values, rest) = partial.split_at_mut(partial.len() - 2);
+            values.fill(0.0);
+            rest.copy_from_slice(&self.weigh(simd, row, pages.clone(), scores));
+        }
+        for page in pages {
+            let depth = (keys.end - page * PAGE_TOKENS).min(PAGE_TOKENS).div_ceil(2);
+            self.add_values::<S, ROWS>(simd, page, depth, queries.head_size, scores, partials);
+        }
+    }
 
-        for first in (visible[0].start / STRIP * STRIP..keys).step_by(STRIP) {
-            let (page, strip) = (page(first), first % PAGE_TOKENS / STRIP);
-            let [scales, value_scales] = self.store.scales(self.slot, page, strip);
-            scores.value_scales[first / LANES..][..STRIP_PANELS].copy_from_slice(value_scales);
-            multiply_floats(
-                simd,
-                queries,
-                self.store.keys(self.slot, page, strip),
-                head_size,
-                false,
-                &mut tile,
-            );
-            for row in 0..rows {
-                let scores = scores.rows[row * SCORE_STRIDE + first..].as_chunks_mut().0;
-                for panel in 0..STRIP_PANELS {
-                    scores[panel] =
-                        simd.to_array(simd.mul(simd.load(&tile.0[row][panel]), simd.load(&scales[panel])));
+    #[inline(always)]
+    fn page(&self, index: usize) -> PageId {
+        self.pages[(index - self.pages_gone).min(self.pages.len() - 1)]
+    }
+
+    #[inline(always)]
+    fn score<S: Simd, const ROWS: usize>(
+        &self,
+        simd: S,
+        queries: Queries<'_>,
+        keys: Range<usize>,
+        scores: &mut Scores,
+    ) {
+        let (Self { store, slot, .. }, depth) = (*self, queries.head_size.div_ceil(2));
+        for first in (keys.start / STRIP * STRIP..keys.end).step_by(STRIP) {
+            let (page, next) = (self.page(first / PAGE_TOKENS), first + STRIP);
+            let next = match next < keys.end {
+                true => store.keys(slot, self.page(next / PAGE_TOKENS), next % PAGE_TOKENS / STRIP),
+                false => store.values(slot, self.page(keys.start / PAGE_TOKENS), 0),
+            };
+            let scales = store.scales(slot, page);
+            for panel in first % PAGE_TOKENS / LANES..first % PAGE_TOKENS / LANES + STRIP_PANELS {
+                simd.prefetch(scales[0][panel].as_ptr().cast());
+                simd.prefetch(scales[1][panel].as_ptr().cast());
+            }
+            let strip = store.keys(slot, page, first % PAGE_TOKENS / STRIP);
+            let dots = pairs::multiply::<S, ROWS>(simd, queries.codes, depth, strip, depth, next);
+            for panel in 0..STRIP_PANELS {
+                let scales = simd.load(&scales[0][first % PAGE_TOKENS / LANES + panel]);
+                for row in 0..ROWS {
+                    let score = simd.mul(simd.mul(dots[row][panel], scales), simd.splat(queries.scales[row]));
+                    scores.rows[row].as_chunks_mut().0[first / LANES + panel] = simd.to_array(score);
                 }
             }
         }
-        let value_scales = &scores.value_scales[start / LANES..];
-        for row in 0..rows {
-            let scores = &mut scores.rows[row * SCORE_STRIDE..][..keys.next_multiple_of(LANES)];
-            scores[start..visible[row].start].fill(f32::NEG_INFINITY);
-            scores[visible[row].end..].fill(f32::NEG_INFINITY);
-            partials[(row + 1) * length - 2..][..2].copy_from_slice(&weigh(
-                simd,
-                scores[start..].as_chunks_mut().0,
-                value_scales,
-            ));
-        }
-        for strip in 0..head_size.div_ceil(STRIP) {
-            for first in (start..keys).step_by(PAGE_TOKENS) {
-                let weights = Strided { values: &scores.rows[first..], stride: SCORE_STRIDE, rows };
-                let values = self.store.values(self.slot, page(first), strip);
-                multiply_floats(
-                    simd,
-                    weights,
-                    values,
-                    PAGE_TOKENS.min(keys - first),
-                    first > start,
-                    &mut tile,
-                );
-            }
-            for row in 0..rows {
-                partials[row * length + strip * STRIP..][..STRIP].copy_from_slice(tile.row(row));
-            }
-        }
     }
-}
 
-/// Turns scores into weights relative to the highest, times the scales of their values.
-/// Returns the sum of the plain weights, and that score.
-#[inline(always)]
-fn weigh<S: Simd>(simd: S, scores: &mut [[f32; LANES]], value_scales: &[[f32; LANES]]) -> [f32; 2] {
-    let mut highest = simd.splat(f32::MIN);
-    for scores in &*scores {
-        highest = simd.max(highest, simd.load(scores));
+    /// Turns a row's scores into weights relative to the highest, times the scales of their values.
+    /// Returns the sum of the plain weights, and that score.
+    #[inline(always)]
+    fn weigh<S: Simd>(&self, simd: S, row: usize, pages: Range<usize>, scores: &mut Scores) -> [f32; 2] {
+        let by_page: &[Scales] = bytemuck::cast_slice(&scores.rows[row]);
+        let mut highest = simd.splat(f32::MIN);
+        for scores in by_page[pages.clone()].as_flattened() {
+            highest = simd.max(highest, simd.load(scores));
+        }
+        let (highest, mut sum) = (simd.max_lane(highest), simd.splat(0.0));
+        for page in pages {
+            let scales = &self.store.scales(self.slot, self.page(page))[1];
+            let mut weights = [simd.splat(0.0); PAGE_TOKENS / LANES];
+            for panel in 0..PAGE_TOKENS / LANES {
+                let plain = simd.exp(simd.sub(simd.load(&by_page[page][panel]), simd.splat(highest)));
+                sum = simd.add(sum, plain);
+                weights[panel] = simd.mul(plain, simd.load(&scales[panel]));
+            }
+            scores.weight_scales[page][row] =
+                pairs::narrow_by_sum(simd, weights, &mut scores.weights[page][row]);
+        }
+        [simd.sum_lanes(sum), highest]
     }
-    let (highest, mut sum) = (simd.max_lane(highest), simd.splat(0.0));
-    for (scores, scales) in scores.iter_mut().zip(value_scales) {
-        let weights = simd.exp(simd.sub(simd.load(scores), simd.splat(highest)));
-        sum = simd.add(sum, weights);
-        *scores = simd.to_array(simd.mul(weights, simd.load(scales)));
+
+    /// Adds the first `depth` pairs of a page's values.
+    #[inline(always)]
+    fn add_values<S: Simd, const ROWS: usize>(
+        &self,
+        simd: S,
+        page: usize,
+        depth: usize,
+        head_size: usize,
+        scores: &Scores,
+        partials: &mut [f32],
+    ) {
+        let (Self { store, slot, .. }, strips) = (*self, head_size.div_ceil(STRIP));
+        let weights = scores.weights[page].as_flattened().as_chunks().0;
+        for strip in 0..strips {
+            let next = match (strip + 1 < strips, page + 1 < SPAN_PAGES) {
+                (true, _) => store.values(slot, self.page(page), strip + 1),
+                (false, true) => store.values(slot, self.page(page + 1), 0),
+                (false, false) => store.keys(slot, self.page(page + 1), 0),
+            };
+            let values = store.values(slot, self.page(page), strip);
+            let dots = pairs::multiply::<S, ROWS>(simd, weights, PAGE_TOKENS / 2, values, depth, next);
+            for row in 0..ROWS {
+                let sums =
+                    partials[row * Partial::length(head_size) + strip * STRIP..][..STRIP].as_chunks_mut().0;
+                let scale = simd.splat(scores.weight_scales[page][row]);
+                for panel in 0..STRIP_PANELS {
+                    sums[panel] =
+                        simd.to_array(simd.mul_add(dots[row][panel], scale, simd.load(&sums[panel])));
+                }
+            }
+        }
     }
-    [simd.sum_lanes(sum), highest]
 }

@@ -1,6 +1,6 @@
 //! The unit of all matrix products: a few rows of inputs against one strip of outputs.
 //!
-//! Weights, keys and values are stored in *panels* of sixteen outputs, one per lane. Each output is then
+//! Weights are stored in *panels* of sixteen outputs, one per lane. Each output is then
 //! summed in one lane in input order, so it does not matter how many rows share a tile.
 
 use super::simd::{Element, LANES, Simd};
@@ -9,6 +9,8 @@ pub const MAX_ROWS: usize = 8;
 pub const STRIP_PANELS: usize = 2;
 /// The outputs of a tile.
 pub const STRIP: usize = STRIP_PANELS * LANES;
+/// How far ahead weights are requested: past the latency of memory, but not so far that they leave L1.
+pub const PREFETCH_BYTES: usize = 3072;
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -45,47 +47,33 @@ pub struct Strided<'a> {
     pub rows: usize,
 }
 
-/// Two panels of floats, one after the other.
-pub type FloatStrip<E> = [[E; LANES]];
-
-/// Adds the products of the first `depth` inputs of each row with `strip` to `out`, or sets it to them.
+/// Sets `out` to the products of each row with `strip`: two panels of floats, one after the other.
 pub fn multiply_floats<S: Simd, E: Element>(
     simd: S,
     inputs: Strided<'_>,
-    strip: &FloatStrip<E>,
-    depth: usize,
-    accumulate: bool,
+    strip: &[[E; LANES]],
     out: &mut Tile,
 ) {
-    with_rows!(simd: S, inputs.rows, float_tile::<S, E, ROWS>(simd, inputs, strip, depth, accumulate, out));
+    with_rows!(simd: S, inputs.rows, float_tile::<S, E, ROWS>(simd, inputs, strip, out));
 }
 
 #[inline(always)]
 fn float_tile<S: Simd, E: Element, const ROWS: usize>(
     simd: S,
     inputs: Strided<'_>,
-    strip: &FloatStrip<E>,
-    depth: usize,
-    accumulate: bool,
+    strip: &[[E; LANES]],
     out: &mut Tile,
 ) {
-    let panel_length = strip.len() / STRIP_PANELS;
-    assert!(depth <= panel_length && (ROWS - 1) * inputs.stride + depth <= inputs.values.len());
+    let depth = strip.len() / STRIP_PANELS;
+    assert!((ROWS - 1) * inputs.stride + depth <= inputs.values.len());
     for first in (0..STRIP_PANELS).step_by(S::TILE_PANELS) {
         let mut sums = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
-        if accumulate {
-            for row in 0..ROWS {
-                for panel in 0..S::TILE_PANELS {
-                    sums[row][panel] = simd.load(&out.0[row][first + panel]);
-                }
-            }
-        }
         for step in 0..depth {
             let mut weights = [simd.splat(0.0); STRIP_PANELS];
             for panel in 0..S::TILE_PANELS {
-                // SAFETY: `step < panel_length` by the assertion above.
-                let stored = unsafe { strip.get_unchecked((first + panel) * panel_length + step) };
-                simd.prefetch(stored.as_ptr().cast::<u8>().wrapping_add(size_of_val(strip)));
+                // SAFETY: the strip has `depth` steps for each panel.
+                let stored = unsafe { strip.get_unchecked((first + panel) * depth + step) };
+                simd.prefetch(stored.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES));
                 weights[panel] = E::load(simd, stored);
             }
             for row in 0..ROWS {

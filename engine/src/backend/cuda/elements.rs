@@ -38,8 +38,6 @@ pub struct Activator {
 }
 
 impl Activator {
-    pub const GATED: Self = Self::plain(3);
-
     const fn plain(kind: u32) -> Self {
         Self { kind, steepness: 0.0, limit: 0.0 }
     }
@@ -49,7 +47,7 @@ impl Activator {
             Activation::SquaredRelu => (Self::plain(0), None),
             Activation::Gelu => (Self::plain(1), None),
             Activation::GeluGated { ref gate } => (Self::plain(2), Some(gate)),
-            Activation::Gated { ref gate } => (Self::GATED, Some(gate)),
+            Activation::Gated { ref gate } => (Self::plain(3), Some(gate)),
             Activation::Clamped { ref gate, steepness, limit } => {
                 (Self { kind: 4, steepness, limit }, Some(gate))
             }

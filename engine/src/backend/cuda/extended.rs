@@ -6,10 +6,10 @@ use super::matrix::Matrix;
 use super::recurrent::{self, Advance, Recurrent};
 use super::rows::{Rows, Vector};
 use super::{Cuda, RESERVED};
+use crate::backend::Norm;
 use crate::backend::extended::{
     Convolution, Curve, DeltaRule, Extended, Focus, Mlp, Recurrence, Routing, Scan, ScanInputs,
 };
-use crate::backend::{Heads, Norm};
 use crate::{Batch, PageId, Pool, Result};
 
 impl Cuda {
@@ -25,10 +25,6 @@ impl Extended<Self> for Cuda {
 
     fn state_bytes(&self, layers: &[Recurrence]) -> usize {
         recurrent::state_bytes(layers)
-    }
-
-    fn reserve_window_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
-        self.reserve_pool(Pool::WindowPages, layers, count)
     }
 
     fn reserve_states(&mut self, layers: &[Recurrence], count: usize) -> Result<()> {
@@ -80,7 +76,7 @@ impl Extended<Self> for Cuda {
         self.experts.mix(&self.gpu, [x, scores], routing, experts, out)
     }
 
-    fn attend_focused(
+    fn attend(
         &mut self,
         layer: usize,
         focus: &Focus<Self>,

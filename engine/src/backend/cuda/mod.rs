@@ -24,7 +24,7 @@ mod tasks;
 use std::rc::Rc;
 
 use attention::Attention;
-use elements::{Activator, Elements};
+use elements::Elements;
 use experts::Experts;
 use gpu::Gpu;
 pub use gpu::{count, pci_address};
@@ -39,7 +39,6 @@ use recurrent::Recurrent;
 use rows::{Rows, Vector};
 use tables::Tables;
 
-use super::extended::{Extended, Focus};
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
 use crate::files::Tensor;
@@ -90,11 +89,6 @@ impl Cuda {
             tables: Tables::default(),
         })
     }
-
-    fn reserve_pool(&mut self, pool: Pool, layers: &[Heads], count: usize) -> Result<()> {
-        self.attention[pool as usize] = Some(Attention::new(&self.gpu, self.operand, pool, layers)?);
-        self.pools.reserve(&self.gpu, pool, Self::page_bytes(layers), count)
-    }
 }
 
 impl Storage for Cuda {
@@ -136,8 +130,9 @@ impl Backend for Cuda {
         self.gpu.spare_memory()
     }
 
-    fn reserve_pages(&mut self, layers: &[Heads], count: usize) -> Result<()> {
-        self.reserve_pool(Pool::Pages, layers, count)
+    fn reserve_pages(&mut self, pool: Pool, layers: &[Heads], count: usize) -> Result<()> {
+        self.attention[pool as usize] = Some(Attention::new(&self.gpu, self.operand, pool, layers)?);
+        self.pools.reserve(&self.gpu, pool, Self::page_bytes(layers), count)
     }
 
     fn storage(&mut self) -> Option<&mut dyn Storage> {
@@ -173,31 +168,8 @@ impl Backend for Cuda {
         self.linear.multiply(&self.gpu, weights, x, Finish::Set, out)
     }
 
-    fn project_gated(
-        &mut self,
-        x: &Rows,
-        norm: &Norm<Self>,
-        gate: &Matrix,
-        up: &Matrix,
-        out: &mut Rows,
-    ) -> Result<()> {
-        let x = self.norms.operands(&self.gpu, x, norm)?;
-        self.linear.activate(&self.gpu, (Activator::GATED, Some(gate)), up, x, out)
-    }
-
     fn project_add(&mut self, x: &Rows, weights: &Matrix, residual: &mut Rows) -> Result<()> {
         self.linear.multiply(&self.gpu, weights, x, Finish::Add, residual)
-    }
-
-    fn attend(
-        &mut self,
-        layer: usize,
-        qkv: &Rows,
-        angles: &Rows,
-        batch: &Batch,
-        out: &mut Rows,
-    ) -> Result<()> {
-        self.attend_focused(layer, &Focus::PLAIN, qkv, angles, batch, out)
     }
 
     fn keep_output_rows(&mut self, _batch: &Batch, rows: &mut Rows) -> Result<()> {

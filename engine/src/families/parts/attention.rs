@@ -32,14 +32,13 @@ pub fn projections<B: Backend>(
     ])
 }
 
-/// `focus` is `None` only for what every backend can do.
 pub fn attention<B: Backend>(
     loader: &mut Loader<'_, B>,
     config: &Config,
     scope: &Scope,
     norm: Norm<B>,
     projections: &[Linear],
-    focus: Option<Focus<B>>,
+    focus: Focus<B>,
 ) -> Result<Attention<B>> {
     let &Config { width, heads, .. } = config;
     let output = if loader.has(&scope.name("dense.weight", "")) { "dense" } else { "o_proj" };
@@ -103,8 +102,8 @@ pub fn is_windowed<B: Backend>(loader: &Loader<'_, B>, index: usize) -> Result<O
 }
 
 /// For the families whose window is optional. Some write "none" as zero, or as the whole context or more.
-pub fn window<B: Backend>(loader: &Loader<'_, B>, config: &Config) -> Result<Option<Focus<B>>> {
+pub fn window<B: Backend>(loader: &Loader<'_, B>, config: &Config) -> Result<Focus<B>> {
     let window = loader.setting("sliding_window", "attention.sliding_window")?;
     let window = window.filter(|window| (1..config.context).contains(window));
-    Ok(window.map(|window| Focus { window: Some(window), ..Focus::PLAIN }))
+    Ok(Focus { window, ..Focus::PLAIN })
 }

@@ -74,9 +74,6 @@ impl Simd for Avx2 {
             let widened = both!(|i| _mm256_cvtepu16_epi32(_mm_loadu_si128(values[8 * i..].as_ptr().cast())));
             both!(|i| _mm256_castsi256_ps(_mm256_slli_epi32::<16>(widened[i])))
         }
-        fn load_i16(values: &[i16; LANES]) -> F32 {
-            both!(|i| _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(_mm_loadu_si128(values[8 * i..].as_ptr().cast()))))
-        }
 
         fn add(a: F32, b: F32) -> F32 { both!(|i| _mm256_add_ps(a[i], b[i])) }
         fn sub(a: F32, b: F32) -> F32 { both!(|i| _mm256_sub_ps(a[i], b[i])) }
@@ -111,6 +108,10 @@ impl Simd for Avx2 {
             bytemuck::cast(_mm_packs_epi16(words[0], words[1]))
         }
 
+        fn to_i16(a: I32) -> [i16; LANES] {
+            bytemuck::cast(_mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(a[0], a[1])))
+        }
+
         fn add_int(a: I32, b: I32) -> I32 { both!(|i| _mm256_add_epi32(a[i], b[i])) }
         fn and(a: I32, b: I32) -> I32 { both!(|i| _mm256_and_si256(a[i], b[i])) }
         fn xor(a: I32, b: I32) -> I32 { both!(|i| _mm256_xor_si256(a[i], b[i])) }
@@ -118,6 +119,7 @@ impl Simd for Avx2 {
         fn shift_right(a: I32, bits: u32) -> I32 { both!(|i| _mm256_srlv_epi32(a[i], _mm256_set1_epi32(bits as i32))) }
         fn look_up(table: [u8; 16], bytes: I32) -> I32 { both!(|i| _mm256_shuffle_epi8(bytemuck::cast([table; 2]), bytes[i])) }
 
+        fn dot_pairs(sum: I32, a: I32, b: I32) -> I32 { both!(|i| _mm256_add_epi32(sum[i], _mm256_madd_epi16(a[i], b[i]))) }
         fn dot_open(bits: u32, total: I32) -> I32 { if bits == 8 { total } else { [_mm256_setzero_si256(); 2] } }
         fn dot(bits: u32, run: I32, codes: I32, inputs: I32) -> I32 {
             if bits == 8 {

@@ -50,9 +50,6 @@ impl Simd for Avx512 {
             let widened = _mm512_cvtepu16_epi32(_mm256_loadu_si256(values.as_ptr().cast()));
             _mm512_castsi512_ps(_mm512_slli_epi32::<16>(widened))
         }
-        fn load_i16(values: &[i16; LANES]) -> __m512 {
-            _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(_mm256_loadu_si256(values.as_ptr().cast())))
-        }
         fn to_array(a: __m512) -> [f32; LANES] { transmute::<__m512, [f32; LANES]>(a) }
 
         fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
@@ -80,6 +77,7 @@ impl Simd for Avx512 {
         fn load_i8(bytes: &[u8; LANES]) -> __m512i { _mm512_cvtepi8_epi32(_mm_loadu_si128(bytes.as_ptr().cast())) }
         fn to_int_array(a: __m512i) -> [i32; LANES] { transmute::<__m512i, [i32; LANES]>(a) }
         fn to_i8(a: __m512i) -> [i8; LANES] { bytemuck::cast(_mm512_cvtepi32_epi8(a)) }
+        fn to_i16(a: __m512i) -> [i16; LANES] { bytemuck::cast(_mm512_cvtepi32_epi16(a)) }
 
         fn add_int(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi32(a, b) }
         fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
@@ -89,6 +87,7 @@ impl Simd for Avx512 {
         fn look_up(table: [u8; 16], bytes: __m512i) -> __m512i {
             _mm512_shuffle_epi8(transmute::<[[u8; 16]; 4], __m512i>([table; 4]), bytes)
         }
+        fn dot_pairs(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssd_epi32(sum, a, b) }
         fn dot(_bits: u32, run: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(run, codes, inputs)
         }

@@ -7,21 +7,25 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 
 use half::{bf16, f16};
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 
 pub const LANES: usize = 16;
 
 /// A value of this type proves that the processor has the instructions.
 pub trait Simd: Copy + Send + Sync + 'static {
-    type F32: Copy;
-    /// Sixteen i32, or sixteen groups of four bytes.
-    type I32: Copy;
+    type F32: Copy + Sync;
+    /// Sixteen i32, pairs of i16, or groups of four bytes.
+    type I32: Copy + Sync;
 
     /// The rows and the vectors of outputs in a tile: as many sums as stay in registers.
     const TILE_ROWS: usize;
@@ -39,7 +43,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load(self, values: &[f32; LANES]) -> Self::F32;
     fn load_f16(self, values: &[f16; LANES]) -> Self::F32;
     fn load_bf16(self, values: &[bf16; LANES]) -> Self::F32;
-    fn load_i16(self, values: &[i16; LANES]) -> Self::F32;
     fn to_array(self, a: Self::F32) -> [f32; LANES];
 
     fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
@@ -65,6 +68,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn to_int_array(self, a: Self::I32) -> [i32; LANES];
     /// For lanes that fit.
     fn to_i8(self, a: Self::I32) -> [i8; LANES];
+    fn to_i16(self, a: Self::I32) -> [i16; LANES];
 
     fn add_int(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn and(self, a: Self::I32, b: Self::I32) -> Self::I32;
@@ -93,6 +97,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn dot_close(self, _bits: u32, _total: Self::I32, run: Self::I32) -> Self::I32 {
         run
     }
+
+    /// Adds to each lane the products of its two i16 in `a` with the two in `b`.
+    fn dot_pairs(self, sum: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32;
 
     /// Swaps each lane with the one whose index differs in the bit `distance`: 1, 2, 4 or 8.
     fn exchange(self, a: Self::F32, distance: usize) -> Self::F32;
@@ -189,7 +196,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
-/// A number that weights, keys or values are stored as.
+/// A number that weights are stored as.
 pub trait Element: bytemuck::Pod + Sync {
     fn load<S: Simd>(simd: S, values: &[Self; LANES]) -> S::F32;
 }
@@ -215,15 +222,8 @@ impl Element for bf16 {
     }
 }
 
-impl Element for i16 {
-    #[inline(always)]
-    fn load<S: Simd>(simd: S, values: &[Self; LANES]) -> S::F32 {
-        simd.load_i16(values)
-    }
-}
-
 /// Implements methods of [`Simd`] whose bodies are intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[inline(always)]
@@ -234,7 +234,7 @@ macro_rules! intrinsics {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;
 
 #[cfg(test)]

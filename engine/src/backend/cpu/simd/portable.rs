@@ -41,7 +41,6 @@ impl Simd for Portable {
         fn load(values: &F32) -> F32 { |i| values[i] }
         fn load_f16(values: &[f16; LANES]) -> F32 { |i| values[i].to_f32() }
         fn load_bf16(values: &[bf16; LANES]) -> F32 { |i| values[i].to_f32() }
-        fn load_i16(values: &[i16; LANES]) -> F32 { |i| values[i].into() }
         fn to_array(a: F32) -> F32 { |i| a[i] }
 
         fn add(a: F32, b: F32) -> F32 { |i| a[i] + b[i] }
@@ -62,6 +61,7 @@ impl Simd for Portable {
         fn load_i8(bytes: &[u8; LANES]) -> I32 { |i| i32::from(bytes[i] as i8) }
         fn to_int_array(a: I32) -> I32 { |i| a[i] }
         fn to_i8(a: I32) -> [i8; LANES] { |i| a[i] as i8 }
+        fn to_i16(a: I32) -> [i16; LANES] { |i| a[i] as i16 }
 
         fn add_int(a: I32, b: I32) -> I32 { |i| a[i].wrapping_add(b[i]) }
         fn and(a: I32, b: I32) -> I32 { |i| a[i] & b[i] }
@@ -71,8 +71,14 @@ impl Simd for Portable {
         fn look_up(table: [u8; 16], bytes: I32) -> I32 {
             |i| i32::from_le_bytes(bytes[i].to_le_bytes().map(|byte| table[usize::from(byte & 0xF)]))
         }
+        fn dot_pairs(sum: I32, a: I32, b: I32) -> I32 { |i| sum[i].wrapping_add(dot_pair(a[i], b[i])) }
         fn dot(_bits: u32, run: I32, codes: I32, inputs: I32) -> I32 { |i| run[i] + dot(codes[i], inputs[i]) }
     }
+}
+
+#[inline(always)]
+fn dot_pair(a: i32, b: i32) -> i32 {
+    (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16))
 }
 
 #[inline(always)]
