@@ -31,6 +31,8 @@ def main() -> None:
 
     with Servers(args) as servers:
         router = servers.router_over_mock(args.tokenizer, ttft_ms=1, itl_ms=4)
+        # Keeps the client off the router's core.
+        servers.cpus = args.cpus[:1]
         print_heading(["Work", "Mean prompt, tokens", "CPU time, µs", "Per second of one core"])
         for label, (requests, flags, unit) in WORK.items():
             before = router.cpu_seconds()

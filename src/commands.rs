@@ -190,6 +190,7 @@ async fn start_workers(flags: ModelFlags, count: usize, dialer: Dialer) -> Resul
         threads: flags.threads,
         owns_cpus: flags.cpu_range.is_some(),
         slots: flags.parallel,
+        draft_tokens: flags.draft_max.into(),
         context_size: (flags.ctx_size > 0).then_some(flags.ctx_size as usize),
         cache_bytes: flags.cache_ram.map(|size| size.as_u64()),
         transfer_speed: flags.transfer_speed.as_u64(),

@@ -22,6 +22,11 @@ use clap::error::ErrorKind;
 use crate::flags::Command;
 use crate::flags::llama_server::{self, Translated};
 
+/// A long chat is thousands of small allocations on every turn, on which glibc's allocator spends a fifth of
+/// the router's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let Translated { arguments, needless } = match llama_server::translate(std::env::args_os()) {
         Ok(translated) => translated,

@@ -20,12 +20,12 @@ impl PrefixHash {
 
     /// Continues the chain from a block edge over one block, or over a tail shorter than a block.
     pub fn extend(self, tokens: &[u32]) -> Self {
-        let mut bytes = [0; 8 + 4 * BLOCK_TOKENS];
-        bytes[..8].copy_from_slice(&self.0.to_le_bytes());
-        for (slot, token) in bytes[8..].chunks_exact_mut(4).zip(tokens) {
+        let (mut key, mut bytes) = ([0; blake3::KEY_LEN], [0; 4 * BLOCK_TOKENS]);
+        key[..8].copy_from_slice(&self.0.to_le_bytes());
+        for (slot, token) in bytes.chunks_exact_mut(4).zip(tokens) {
             slot.copy_from_slice(&token.to_le_bytes());
         }
-        Self::truncate(blake3::hash(&bytes[..8 + 4 * tokens.len()]))
+        Self::truncate(blake3::keyed_hash(&key, &bytes[..4 * tokens.len()]))
     }
 
     /// The hash after each whole block of `tokens`.
@@ -34,6 +34,11 @@ impl PrefixHash {
             *hash = hash.extend(block);
             Some(*hash)
         })
+    }
+
+    /// The entry for the end of this prefix, which is `depth` tokens of whole blocks.
+    pub fn edge(self, depth: u32) -> CacheEntry {
+        CacheEntry { blocks_hash: self.0, depth, hash: self.0 }
     }
 
     /// The entry for the position `tokens` past this prefix, which is `depth` tokens of whole blocks.

@@ -181,6 +181,9 @@ pub struct ModelFlags {
     /// Requests that each replica runs at once
     #[arg(long, env = "REPRISE_PARALLEL", value_name = "SLOTS", default_value_t = DEFAULT_SLOTS, value_parser = slots)]
     pub parallel: usize,
+    /// The most tokens that a step on the CPU guesses ahead from earlier text; replies are the same with 0
+    #[arg(long, env = "REPRISE_DRAFT_MAX", value_name = "TOKENS", default_value_t = 7, value_parser = clap::value_parser!(u8).range(..64))]
+    pub draft_max: u8,
     /// Copies of the model in each worker, each with its own threads and cache; auto is one for each NUMA
     /// node or GPU
     #[arg(long, env = "REPRISE_REPLICAS", default_value = "auto", value_parser = count_or_auto)]
@@ -193,7 +196,7 @@ pub struct ModelFlags {
     #[arg(long, env = "REPRISE_CPU_RANGE", value_name = "FIRST-LAST", value_parser = cpu_range)]
     pub cpu_range: Option<RangeInclusive<usize>>,
     /// auto (every GPU, or else the CPU), cpu, cuda:N[,N] (a replica on each), cpu:avx512, cpu:avx2,
-    /// cpu:portable or reference
+    /// cpu:neon, cpu:portable or reference
     #[arg(long, env = "REPRISE_DEVICE", default_value = "auto")]
     pub device: Devices,
     /// Each worker's memory for running and cached requests, in MiB or with a unit (8GiB); auto is a

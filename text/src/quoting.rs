@@ -46,7 +46,11 @@ impl Quoting {
 
     /// Lets any mark in `text` survive the normalizers. Control spellings stay live.
     pub fn quote_marks<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if text.contains(MARK) { text.replace(MARK, &self.stand_in(MARK)).into() } else { text.into() }
+        if places_of(MARK, text).next().is_some() {
+            text.replace(MARK, &self.stand_in(MARK)).into()
+        } else {
+            text.into()
+        }
     }
 
     pub fn quote_spellings<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -71,9 +75,7 @@ impl Quoting {
     /// because the template may trim the text and put the rest of the spelling after it.
     pub fn spellings_in(&self, text: &str) -> impl Iterator<Item = (usize, char)> {
         let end = text.trim_end().len();
-        // Every turn of a chat comes through here whole, and searching for one character is far quicker
-        // than looking at each.
-        let places_of = |&initial: &char| text.match_indices(initial).map(move |(at, _)| (at, initial));
+        let places_of = |&initial: &char| places_of(initial, text).map(move |at| (at, initial));
         let mut found = Vec::from_iter(self.quoted[1..].iter().flat_map(places_of).filter(|&(at, _)| {
             self.starts_with_spelling(&text[at..]) || (at < end && self.begins_a_spelling(&text[at..end]))
         }));
@@ -90,4 +92,10 @@ impl Quoting {
         let next = self.spellings.partition_point(|spelling| spelling.as_str() < text);
         self.spellings.get(next).is_some_and(|spelling| spelling.starts_with(text))
     }
+}
+
+/// Every turn of a chat comes through here whole, and this is several times quicker than `match_indices`.
+fn places_of(character: char, text: &str) -> impl Iterator<Item = usize> {
+    let first_byte = character.encode_utf8(&mut [0; 4]).as_bytes()[0];
+    memchr::memchr_iter(first_byte, text.as_bytes()).filter(move |&at| text[at..].starts_with(character))
 }

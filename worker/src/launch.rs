@@ -32,6 +32,8 @@ pub struct Config {
     /// Whether the process's CPUs were set aside for it, so that threads may be pinned to them.
     pub owns_cpus: bool,
     pub slots: usize,
+    /// The most tokens that a step guesses ahead.
+    pub draft_tokens: usize,
     pub context_size: Option<usize>,
     /// For each worker.
     pub cache_bytes: Option<u64>,
@@ -177,7 +179,9 @@ impl Plan {
             None => Budget::on_gpu(engine.spare_device_memory()?, config.cache_bytes),
         };
         let is_on_gpu = matches!(device, Device::Cuda(_));
-        let limits = Limits::new(config.slots, is_on_gpu);
+        // A GPU's logits depend on the batch, so guessing would change its replies.
+        let draft_tokens = if is_on_gpu { 0 } else { config.draft_tokens };
+        let limits = Limits { draft_tokens, ..Limits::new(config.slots, is_on_gpu) };
         let footprint = Footprint::new(shape, limits.prefill_tokens);
         let capacity = budget.capacity(footprint, shape.trained_context, config.context_size)?;
         for pool in Pool::ALL.into_iter().filter(|&pool| footprint.has(pool)) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use reprise_engine::Engine;
-use reprise_proto::{Figures, Load, Owner};
+use reprise_proto::{Figures, Owner};
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -42,8 +42,6 @@ pub struct Replica {
     pub pulse: Pulse,
     /// Owners of whom nothing may stay cached.
     pub retired: HashSet<Owner>,
-    prompt_tokens: u64,
-    reused_tokens: u64,
     is_leaving: bool,
     /// Met outside a step.
     failure: Option<reprise_engine::Error>,
@@ -71,8 +69,6 @@ impl Replica {
             write_behind: None,
             pulse: Pulse::default(),
             retired: HashSet::new(),
-            prompt_tokens: 0,
-            reused_tokens: 0,
             is_leaving: false,
             failure: None,
         };
@@ -186,27 +182,26 @@ impl Replica {
             .for_each(|(sequence, done)| Reply::mark_running(sequence, done, started));
         do_chores(&mut *self.engine, self.step.chores.drain(..))?;
         let vocab_size = self.engine.shape().vocab_size;
-        let rows: &mut dyn Iterator<Item = Logits<'_>> = match self.shortlist_length() {
-            Some(length) => {
-                &mut self.engine.forward_top(&self.step.batch, length)?.iter().map(|top| Logits::Top(top))
+        let rows: Vec<_> = match self.shortlist_length() {
+            Some(length) => self
+                .engine
+                .forward_top(&self.step.batch, length)?
+                .iter()
+                .map(|top| Logits::Top(top))
+                .collect(),
+            None => {
+                self.engine.forward(&self.step.batch)?.chunks_exact(vocab_size).map(Logits::All).collect()
             }
-            None => &mut self.engine.forward(&self.step.batch)?.chunks_exact(vocab_size).map(Logits::All),
         };
-        let mut decoded = 0;
-        self.scheduler.finish_step(|sequence| {
-            let logits = rows.next().expect("the batch asked for this sequence's logits");
-            if sequence.generated_tokens() == 0 {
-                self.prompt_tokens += sequence.tokens().len() as u64;
-                self.reused_tokens += sequence.resumption().position as u64;
-            } else {
-                decoded += 1;
-            }
-            Reply::advance(sequence, logits, &mut self.sampler)
-        });
+        let tally = self
+            .scheduler
+            .finish_step(|sequence, row| Reply::advance(sequence, rows[row], &mut self.sampler));
         self.measure_speed(started.elapsed());
         self.note(|figures| {
-            figures.prefill_tokens += self.step.batch.tokens().len() as u64 - decoded;
-            figures.decode_tokens += decoded;
+            figures.prefill_tokens += tally.prefilled as u64;
+            figures.decode_tokens += tally.decoded as u64;
+            figures.drafted_tokens += tally.drafted as u64;
+            figures.accepted_tokens += tally.accepted as u64;
             figures.busy_seconds += started.elapsed().as_secs_f64();
         });
         Ok(())
@@ -234,8 +229,7 @@ impl Replica {
     fn advertise(&mut self) {
         let bytes = self.scheduler.cache.bytes();
         self.note(|figures| (figures.memory_used_bytes, figures.memory_capacity_bytes) = bytes);
-        let Self { prompt_tokens, reused_tokens, .. } = *self;
-        let load = Load { prompt_tokens, reused_tokens, ..self.scheduler.load(self.speeds) };
+        let load = self.scheduler.load(self.speeds);
         self.advertiser.publish(self.index, self.scheduler.cache.take_changes(), load);
     }
 }

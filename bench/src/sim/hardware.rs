@@ -140,7 +140,7 @@ impl Hardware {
         let chunks = batch.chunks().iter().map(|chunk| {
             let rows = chunk.rows.len() as f64;
             let context = scale * (chunk.position as f64 + rows / 2.0);
-            f64::from(chunk.wants_logits) * output + rows * token + context * (rows * pair).max(key)
+            chunk.outputs as f64 * output + rows * token + context * (rows * pair).max(key)
         });
         scale * (step + chunks.sum::<f64>())
     }

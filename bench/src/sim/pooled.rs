@@ -24,7 +24,7 @@ pub fn hit_rate(cluster: &Cluster, workload: &Workload, outcome: &Outcome) -> f6
         );
         while !scheduler.is_idle() {
             scheduler.plan(&mut step);
-            scheduler.finish_step(|sequence| {
+            scheduler.finish_step(|sequence, _| {
                 position = sequence.resumption().position;
                 (sequence.generated_tokens() + 1 < record.reply_tokens).then_some(REPLY_TOKEN)
             });

@@ -53,8 +53,6 @@ pub struct Worker {
     /// Of the step under way.
     step_seconds: Option<f64>,
     speeds: Speeds,
-    /// Jobs that came during the step, each with its uncached tokens.
-    inbox: Vec<(Job, usize)>,
     disk: Option<Disk>,
     disk_busy_until: Duration,
     /// To be copied before the next step.
@@ -73,7 +71,6 @@ impl Worker {
             step: Step::default(),
             step_seconds: None,
             speeds: Speeds::new(hardware.transfer_bytes_per_second),
-            inbox: Vec::new(),
             disk: (hardware.disk_bytes > 0).then(|| Disk::new(footprint, hardware.disk_bytes)),
             disk_busy_until: Duration::ZERO,
             copy_bytes: 0,
@@ -101,27 +98,21 @@ impl Worker {
 
     /// Serves a peer's pull, unless the position has gone.
     pub fn export(&mut self, prompt: &HashedPrompt, fetch: Fetch) -> bool {
-        let in_memory = self.in_memory(prompt, fetch.position) == fetch.position;
+        let found = self.scheduler.cache.find(&self.namespace, &prompt.tokens()[..fetch.position]);
+        let in_memory = found.resumption.position == fetch.position;
         self.copy_bytes += if in_memory { fetch.bytes } else { 0 };
         in_memory || self.on_disk(prompt, fetch.position) == fetch.position
     }
 
+    /// A real replica takes it in when the step under way ends, but this one's step stands for several.
     pub fn submit(&mut self, job: Job) {
-        let cached = match job.fetched {
-            Some(fetch) => fetch.position,
-            None => self.in_memory(&job.prompt, job.prompt.last_position()),
-        };
-        let uncached = job.prompt.tokens().len() - cached;
-        self.inbox.push((job, uncached));
+        job.fetched.inspect(|&fetch| self.receive(job.prompt.tokens(), fetch));
+        let prompt = job.prompt.tokens().to_vec();
+        self.scheduler.submit((job.id, job.reply_tokens), self.namespace.clone(), prompt, false);
     }
 
     /// Returns how long the step takes, unless there is nothing to do.
     pub fn start_step(&mut self) -> Option<Duration> {
-        for (job, _) in std::mem::take(&mut self.inbox) {
-            job.fetched.inspect(|&fetch| self.receive(job.prompt.tokens(), fetch));
-            let prompt = job.prompt.tokens().to_vec();
-            self.scheduler.submit((job.id, job.reply_tokens), self.namespace.clone(), prompt, false);
-        }
         self.scheduler.plan(&mut self.step);
         self.step_seconds = (!self.scheduler.is_idle()).then(|| self.hardware.step_seconds(&self.step.batch));
         let copy_seconds = std::mem::take(&mut self.copy_bytes) as f64 * self.hardware.costs.copied_byte;
@@ -129,7 +120,7 @@ impl Worker {
     }
 
     pub fn finish_step(&mut self, now: Duration, progress: &mut Vec<Progress>) {
-        self.scheduler.finish_step(|sequence| {
+        self.scheduler.finish_step(|sequence, _| {
             let ((id, reply_tokens), generated) = (sequence.owner, sequence.generated_tokens());
             if generated == 0 {
                 progress.push(Progress::FirstToken { id, cached: sequence.resumption().position });
@@ -143,24 +134,13 @@ impl Worker {
         self.write_behind(now);
     }
 
-    /// Counts the jobs in the inbox as running, as they would be after one real step.
     pub fn advertise(&mut self) -> Advertisement {
         let Changes { mut added, mut removed } = self.scheduler.cache.take_changes();
         if let Some(disk) = &mut self.disk {
             added.append(&mut disk.changes.added);
             removed.append(&mut disk.changes.removed);
         }
-        let mut load = self.scheduler.load(self.speeds);
-        for (job, uncached) in &self.inbox {
-            load.running += 1;
-            load.queued_prefill_tokens += *uncached as u64;
-            load.claimed_tokens += job.prompt.tokens().len() as u64;
-        }
-        self.publisher.update(added, removed, load)
-    }
-
-    fn in_memory(&self, prompt: &HashedPrompt, limit: usize) -> usize {
-        self.scheduler.cache.find(&self.namespace, &prompt.tokens()[..limit]).resumption.position
+        self.publisher.update(added, removed, self.scheduler.load(self.speeds))
     }
 
     fn receive(&mut self, prompt: &[u32], fetch: Fetch) {

@@ -33,7 +33,7 @@ impl HashedPrompt {
     pub fn entry(&self, depth: usize) -> CacheEntry {
         let edge = self.edges[depth / BLOCK_TOKENS];
         match depth % BLOCK_TOKENS {
-            0 => CacheEntry { blocks_hash: edge.0, depth: depth as u32, hash: edge.0 },
+            0 => edge.edge(depth as u32),
             tail => edge.entry(depth - tail, &self.tokens[depth - tail..depth]),
         }
     }

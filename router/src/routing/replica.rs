@@ -4,9 +4,12 @@ use reprise_proto::{Load, MAX_WAITING};
 
 pub struct Replica<T> {
     pub label: T,
-    /// The new chats, and the tokens new to its cache, that this router has lately sent it. Both fade.
+    /// The new chats that this router has lately sent it, and the prompt tokens that it has lately evaluated
+    /// for any router. Both fade.
     pub chats: f64,
     pub written: f64,
+    /// Since it started.
+    evaluated: Option<u64>,
     pub slots: u32,
     /// This router's requests, from dispatch.
     pub in_flight: u32,
@@ -41,6 +44,7 @@ impl<T> Replica<T> {
             label,
             chats,
             written: 0.0,
+            evaluated: None,
             slots: slots.max(1),
             in_flight: 0,
             settling: 0,
@@ -63,6 +67,9 @@ impl<T> Replica<T> {
         if requests >= self.in_flight {
             (self.queued.unreported, self.claimed.unreported) = (0, 0);
         }
+        let evaluated = load.prompt_tokens.saturating_sub(load.reused_tokens);
+        self.written +=
+            evaluated.saturating_sub(self.evaluated.replace(evaluated).unwrap_or(evaluated)) as f64;
         self.speed = Some(f64::from(load.prefill_tokens_per_second)).filter(|speed| speed.is_normal());
         self.pulls = load.fetch_tokens_per_second > load.prefill_tokens_per_second;
         if let capacity @ 1.. = load.cache_capacity_tokens {
@@ -73,7 +80,6 @@ impl<T> Replica<T> {
 
     pub fn dispatched(&mut self, prompt_tokens: usize, uncached: usize) {
         self.in_flight += 1;
-        self.written += uncached as f64;
         for (tokens, more) in [(&mut self.queued, uncached), (&mut self.claimed, prompt_tokens)] {
             tokens.own += more;
             tokens.unreported += more;

@@ -1,8 +1,9 @@
 //! Pieces of text with their ids, in two generations. What is used moves to the young one, and when
 //! that is full the old one is dropped.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use ahash::HashMap;
 
 /// About what the tables and the allocator add to a piece, counting a namespace of its own.
 const OVERHEAD_BYTES: usize = 384;

@@ -41,12 +41,13 @@ impl Cache {
     }
 
     /// What routers should believe once they have heard every change.
-    pub fn advertised(&self) -> HashMap<CacheEntry, u32> {
+    pub fn advertised<'a>(&self, promises: impl Iterator<Item = &'a Promise>) -> HashMap<CacheEntry, u32> {
         let checkpoints = self
             .checkpoints
             .iter()
             .map(|(_, checkpoint)| self.tree[checkpoint.node].entry(checkpoint.position));
-        count(self.tree.nodes().flat_map(|(_, node)| node.entries(node.advertised)).chain(checkpoints))
+        let pages = self.tree.nodes().flat_map(|(_, node)| node.entries(node.advertised));
+        count(pages.chain(checkpoints).chain(promises.flat_map(|promise| promise.entries.iter().copied())))
     }
 
     fn audit_shares(&self) {

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 
 use reprise_engine::{Batch, PAGE_TOKENS, PageId, Pool};
+use reprise_proto::Owner;
 
+use super::checkpoints::Score;
 use super::find::Found;
 use super::ladder::Ladder;
 use super::tree::{Namespace, NodeId};
@@ -23,14 +25,26 @@ pub struct Lease {
     pub(super) ladder: Ladder,
     /// The positions that the current step is to make resumable, each with room for its state.
     pub(super) planned: Vec<(usize, Option<PageId>)>,
+    /// For the state before each token that the current step guesses.
+    fallbacks: Vec<PageId>,
 }
 
 impl Lease {
     /// At the end of `path`, which is whole pages.
     pub(super) fn new(namespace: Namespace, path: Vec<NodeId>, ladder: Ladder) -> Self {
-        let (tokens, (spare_pages, spare_window_pages, planned)) =
+        let (tokens, (spare_pages, spare_window_pages, planned, fallbacks)) =
             (path.len() * PAGE_TOKENS, Default::default());
-        Self { namespace, path, tokens, spare_pages, spare_window_pages, state: None, ladder, planned }
+        Self {
+            namespace,
+            path,
+            tokens,
+            spare_pages,
+            spare_window_pages,
+            state: None,
+            ladder,
+            planned,
+            fallbacks,
+        }
     }
 
     /// How many tokens have been evaluated.
@@ -116,13 +130,29 @@ impl Cache {
         }
     }
 
-    /// Adds the lease's next `tokens` to `batch`. Every lease in the step must have its window pages
-    /// by now, because checkpoints take whatever memory is left.
-    pub fn push_chunk(&mut self, lease: &mut Lease, tokens: &[u32], wants_logits: bool, batch: &mut Batch) {
+    /// How many of `wanted` guesses may follow the lease's next token. They keep to its page, and a
+    /// recurrent state cannot be rolled back, so each needs room that no better checkpoint wants.
+    pub fn reserve_guesses(&mut self, lease: &mut Lease, wanted: usize) -> usize {
+        let length = lease.tokens + 1;
+        let wanted = wanted.min(length.next_multiple_of(PAGE_TOKENS) - length);
+        if wanted == 0 || !self.footprint.has(Pool::States) {
+            return wanted;
+        }
+        let score = Score::new(&lease.ladder.appraise(length, length), self.clock, self.clock);
+        let states =
+            (0..wanted).map_while(|_| self.take_if_worth(Owner::of(&lease.namespace), Pool::States, score));
+        lease.fallbacks.extend(states);
+        lease.fallbacks.len()
+    }
+
+    /// Adds the lease's next `tokens` to `batch`, with logits for the last `outputs`. Every lease in the
+    /// step must have its window pages by now, because checkpoints take whatever memory is left.
+    pub fn push_chunk(&mut self, lease: &mut Lease, tokens: &[u32], outputs: usize, batch: &mut Batch) {
         self.plan_marks(lease, lease.tokens + tokens.len());
         let nodes = lease.path.iter().map(|&node| &self.tree[node]);
         let pages = nodes.clone().map(|node| node.page).chain(lease.spare_pages.iter().copied());
-        batch.push(tokens, lease.tokens, pages, wants_logits);
+        batch.push(tokens, lease.tokens, pages, false);
+        batch.set_outputs(outputs);
         if self.footprint.has(Pool::WindowPages) {
             let first = self.footprint.first_window_page(lease.tokens);
             let held = nodes.skip(first).map(|node| node.window.expect("a lease holds its window").page);
@@ -130,19 +160,26 @@ impl Cache {
         }
         if let Some(state) = lease.state {
             batch.set_state(state);
-            lease
-                .planned
-                .iter()
-                .for_each(|&(position, to)| to.into_iter().for_each(|to| batch.save_state(position, to)));
+            let checkpoints = lease.planned.iter().filter_map(|&(position, to)| Some((position, to?)));
+            let fallbacks = (lease.tokens + 1..).zip(lease.fallbacks.iter().copied());
+            checkpoints.chain(fallbacks).for_each(|(position, to)| batch.save_state(position, to));
         }
     }
 
-    /// Records that the step has evaluated `tokens`.
+    /// Records that the step has evaluated `tokens`. Any after those were wrong guesses.
     pub fn commit(&mut self, lease: &mut Lease, tokens: &[u32]) {
+        let fallback = tokens.len().checked_sub(1).and_then(|right| lease.fallbacks.get_mut(right));
+        if let Some((state, fallback)) = lease.state.as_mut().zip(fallback) {
+            std::mem::swap(state, fallback);
+        }
+        self.memory.free(Pool::States, lease.fallbacks.drain(..));
         let window_start = self.footprint.first_window_page(lease.tokens);
         self.append(lease, tokens);
         while let Some((position, state)) = lease.planned.pop() {
-            self.mark(lease, position, state);
+            match position <= lease.tokens {
+                true => self.mark(lease, position, state),
+                false => self.memory.free(Pool::States, state),
+            }
         }
         let left_behind =
             lease.path.iter().take(self.footprint.first_window_page(lease.tokens)).skip(window_start);

@@ -90,7 +90,7 @@ impl Node {
 
     pub fn entry(&self, position: usize) -> CacheEntry {
         if position == self.depth + PAGE_TOKENS {
-            return CacheEntry { blocks_hash: self.hash.0, depth: position as u32, hash: self.hash.0 };
+            return self.hash.edge(position as u32);
         }
         self.prefix.entry(self.depth, &self.tokens[..position - self.depth])
     }
@@ -118,12 +118,17 @@ impl Tree {
         Self { model_id, nodes: SlotMap::default(), roots: BTreeMap::new() }
     }
 
-    /// Adds an empty, open node.
-    pub fn insert(&mut self, parent: Parent, page: PageId) -> NodeId {
-        let (depth, prefix) = match &parent {
+    /// The tokens before any child of `parent`, as a count and as a hash.
+    pub fn end_of(&self, parent: &Parent) -> (usize, PrefixHash) {
+        match parent {
             Parent::Root(namespace) => (0, PrefixHash::root(&self.model_id, namespace)),
             Parent::Node(parent) => (self.nodes[*parent].end(), self.nodes[*parent].hash),
-        };
+        }
+    }
+
+    /// Adds an empty, open node.
+    pub fn insert(&mut self, parent: Parent, page: PageId) -> NodeId {
+        let (depth, prefix) = self.end_of(&parent);
         let owner = match &parent {
             Parent::Root(namespace) => Owner::of(namespace),
             Parent::Node(parent) => self.nodes[*parent].owner,

@@ -3,18 +3,21 @@
 //! A step is [`Scheduler::plan`], running the plan, and [`Scheduler::finish_step`], with nothing between.
 
 mod admission;
+mod draft;
 mod fairness;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 
+use draft::Draft;
 use fairness::Service;
 pub use fairness::Tenant;
 use reprise_engine::Batch;
 use reprise_proto::{Load, Miss};
 
-use crate::cache::{Cache, Chore, Lease, Namespace, Resumption, Speeds};
+use crate::cache::{Cache, Chore, Lease, Namespace, Promise, Resumption, Speeds};
 
 /// Enough to repay fetching the weights, and little enough that a cancelled prompt soon stops.
 const PREFILL_TOKENS: usize = 512;
@@ -30,13 +33,16 @@ pub struct Limits {
     pub prefill_tokens: usize,
     /// The same while others are decoding, whose next tokens wait for the step.
     pub prefill_tokens_beside_decode: usize,
+    /// Guesses in a step that has one real token. Each other token takes the place of one: rows are cheap
+    /// only while the step waits for the weights to be read.
+    pub draft_tokens: usize,
 }
 
 impl Limits {
     pub fn new(slots: usize, is_on_gpu: bool) -> Self {
         let factor = if is_on_gpu { GPU_PREFILL_FACTOR } else { 1 };
         let prefill_tokens_beside_decode = factor * PREFILL_TOKENS_BESIDE_DECODE;
-        Self { slots, prefill_tokens: factor * PREFILL_TOKENS, prefill_tokens_beside_decode }
+        Self { slots, prefill_tokens: factor * PREFILL_TOKENS, prefill_tokens_beside_decode, draft_tokens: 0 }
     }
 }
 
@@ -44,6 +50,16 @@ impl Limits {
 pub struct Step {
     pub chores: Vec<Chore>,
     pub batch: Batch,
+}
+
+/// What a step has evaluated, in tokens.
+#[derive(Default)]
+pub struct Tally {
+    pub prefilled: usize,
+    /// The accepted ones included.
+    pub decoded: usize,
+    pub drafted: usize,
+    pub accepted: usize,
 }
 
 /// A request as the scheduler sees it. `T` is whatever its owner needs to answer it.
@@ -60,6 +76,8 @@ pub struct Sequence<T> {
     resumption: Option<Resumption>,
     /// A running sequence that is evaluating a prefix of this one, and that prefix's length.
     awaited: Option<(u64, usize)>,
+    promise: Promise,
+    draft: Draft,
 }
 
 impl<T> Sequence<T> {
@@ -86,7 +104,7 @@ impl<T> Sequence<T> {
 struct Slot<T> {
     sequence: Sequence<T>,
     lease: Lease,
-    /// Tokens in the current step.
+    /// Tokens in the current step, guesses aside.
     planned: usize,
 }
 
@@ -105,6 +123,9 @@ pub struct Scheduler<T> {
     running: Vec<Slot<T>>,
     submitted: u64,
     service: Service,
+    /// Of all prompts so far, and those of them that were not evaluated.
+    prompt_tokens: u64,
+    reused_tokens: u64,
 }
 
 impl<T> Scheduler<T> {
@@ -116,6 +137,8 @@ impl<T> Scheduler<T> {
             running: Vec::new(),
             submitted: 0,
             service: Service::default(),
+            prompt_tokens: 0,
+            reused_tokens: 0,
         }
     }
 
@@ -138,7 +161,7 @@ impl<T> Scheduler<T> {
         skip_cache: bool,
     ) {
         self.submitted += 1;
-        self.waiting.push_back(Sequence {
+        let mut sequence = Sequence {
             owner,
             id: self.submitted,
             tenant,
@@ -148,13 +171,24 @@ impl<T> Scheduler<T> {
             skip_cache,
             resumption: None,
             awaited: None,
-        });
+            promise: Promise::default(),
+            draft: Draft::default(),
+        };
+        sequence.promise = self.cache.promise(&sequence.namespace, sequence.reusable());
+        self.waiting.push_back(sequence);
     }
 
     /// What the cancelled sequences have evaluated stays cached.
     pub fn cancel(&mut self, cancelled: impl Fn(&T) -> bool) {
-        self.waiting.retain(|sequence| !cancelled(&sequence.owner));
-        for slot in self.running.extract_if(.., |slot| cancelled(&slot.sequence.owner)) {
+        let mut stays = |sequence: &mut Sequence<T>| {
+            let is_cancelled = cancelled(&sequence.owner);
+            if is_cancelled {
+                self.cache.withdraw(&mut sequence.promise);
+            }
+            !is_cancelled
+        };
+        self.waiting.retain_mut(&mut stays);
+        for slot in Vec::from_iter(self.running.extract_if(.., |slot| !stays(&mut slot.sequence))) {
             self.cache.release(slot.lease);
         }
     }
@@ -167,31 +201,61 @@ impl<T> Scheduler<T> {
         for Slot { lease, planned, .. } in &mut self.running {
             self.cache.reserve_window(lease, lease.tokens() + *planned);
         }
+        self.guess_ahead();
         step.batch.clear();
         for Slot { sequence, lease, planned } in self.running.iter_mut().filter(|slot| slot.planned > 0) {
-            self.service.charge(sequence.tenant, *planned);
-            let pending = &sequence.tokens[lease.tokens()..];
-            self.cache.push_chunk(lease, &pending[..*planned], *planned == pending.len(), &mut step.batch);
+            let (length, guesses) = (sequence.tokens.len(), &sequence.draft.guesses);
+            let end = lease.tokens() + *planned + guesses.len();
+            self.service.charge(sequence.tenant, end - lease.tokens());
+            sequence.tokens.extend(guesses);
+            let outputs = (end + 1).saturating_sub(length);
+            self.cache.push_chunk(lease, &sequence.tokens[lease.tokens()..end], outputs, &mut step.batch);
+            sequence.tokens.truncate(length);
         }
         step.chores.clear();
         step.chores.extend(self.cache.take_chores());
     }
 
-    /// Calls `next_token` for each sequence that got logits, in the batch's order. `None` ends it.
-    pub fn finish_step(&mut self, mut next_token: impl FnMut(&mut Sequence<T>) -> Option<u32>) {
-        let cache = &mut self.cache;
+    /// Calls `next_token` with a sequence and the number of its row of logits, and again with the next row
+    /// for as long as it gives what was guessed. `None` ends the sequence.
+    pub fn finish_step(
+        &mut self,
+        mut next_token: impl FnMut(&mut Sequence<T>, usize) -> Option<u32>,
+    ) -> Tally {
+        let (cache, mut tally, mut first_row) = (&mut self.cache, Tally::default(), 0);
         let finished = self.running.extract_if(.., |Slot { sequence, lease, planned }| {
-            cache.commit(lease, &sequence.tokens[lease.tokens()..][..*planned]);
-            if lease.tokens() < sequence.tokens.len() {
-                return false;
+            let (mut end, mut is_over) = (lease.tokens() + *planned, false);
+            let has_logits = end == sequence.tokens.len();
+            let decoded = usize::from(has_logits && sequence.generated_tokens() > 0);
+            tally.prefilled += *planned - decoded;
+            if has_logits {
+                if decoded == 0 {
+                    self.prompt_tokens += end as u64;
+                    self.reused_tokens += sequence.resumption().position as u64;
+                    cache.withdraw(&mut sequence.promise);
+                }
+                let (drafted, mut right) = (sequence.draft.guesses.len(), 0);
+                is_over = loop {
+                    let Some(token) = next_token(sequence, first_row + right) else { break true };
+                    sequence.tokens.push(token);
+                    if sequence.draft.guesses.get(right) != Some(&token) {
+                        break false;
+                    }
+                    right += 1;
+                };
+                sequence.draft.settle(right);
+                (end, first_row) = (end + right, first_row + 1 + drafted);
+                tally.decoded += decoded + right;
+                tally.drafted += drafted;
+                tally.accepted += right;
             }
-            let token = next_token(sequence);
-            sequence.tokens.extend(token);
-            token.is_none()
+            cache.commit(lease, &sequence.tokens[lease.tokens()..end]);
+            is_over
         });
         for slot in finished.collect::<Vec<_>>() {
             cache.release(slot.lease);
         }
+        tally
     }
 
     /// Each with the number of its tokens that need no more evaluating.
@@ -202,58 +266,19 @@ impl<T> Scheduler<T> {
     pub fn load(&self, speeds: Speeds) -> Load {
         let running = self.running.iter().map(Slot::pending).filter(|&pending| pending > 1);
         let waiting = self.waiting.iter().map(|sequence| sequence.tokens.len()).sum::<usize>();
+        let cached = self.waiting.iter().map(|sequence| sequence.promise.cached_tokens).sum::<usize>();
         Load {
             running: self.running.len() as u32,
             waiting: self.waiting.len() as u32,
-            queued_prefill_tokens: (running.sum::<usize>() + waiting) as u64,
+            queued_prefill_tokens: (running.sum::<usize>() + waiting - cached) as u64,
             claimed_tokens: (self.cache.held_tokens() + waiting) as u64,
             prefill_tokens_per_second: speeds.prefill_tokens_per_second().unwrap_or(0.0),
             fetch_tokens_per_second: self.cache.fetch_tokens_per_second(speeds),
             cache_used_tokens: self.cache.used_tokens() as u64,
             cache_capacity_tokens: self.cache.capacity_tokens() as u64,
-            ..Load::default()
+            prompt_tokens: self.prompt_tokens,
+            reused_tokens: self.reused_tokens,
+            figures: None,
         }
-    }
-
-    /// Every decoding sequence gets its token. The prompt tokens go first to the tenant that has had least.
-    fn share_out_tokens(&mut self) {
-        self.running.iter_mut().for_each(|slot| slot.planned = usize::from(slot.pending() == 1));
-        let mut budget = match self.running.iter().any(|slot| slot.planned > 0) {
-            true => self.limits.prefill_tokens_beside_decode,
-            false => self.limits.prefill_tokens,
-        };
-        let mut tenants = Vec::from_iter(self.occupancy().tenants());
-        tenants.sort_by(|&a, &b| self.service.of(a).total_cmp(&self.service.of(b)));
-        let mut first = None;
-        for tenant in tenants {
-            // Filling up the step for a flood would only delay the light tenant's first token.
-            if first.is_some_and(|first| self.service.is_far_ahead(tenant, first)) {
-                break;
-            }
-            let left = self.share_out_within(tenant, budget);
-            first = first.or((left < budget).then_some(tenant));
-            budget = left;
-        }
-    }
-
-    /// Half go to the tenant's oldest prompt, so that none starves, and the rest to those nearest their
-    /// end, so that short ones pass long ones. Returns what is left.
-    fn share_out_within(&mut self, tenant: Tenant, mut budget: usize) -> usize {
-        let unplanned = |slot: &Slot<T>| {
-            if slot.sequence.tenant.id == tenant.id { slot.pending() - slot.planned } else { 0 }
-        };
-        if let Some(oldest) = self.running.iter_mut().find(|slot| unplanned(slot) > 0) {
-            oldest.planned = oldest.pending().min(budget / 2);
-            budget -= oldest.planned;
-        }
-        while budget > 0
-            && let Some(slot) =
-                self.running.iter_mut().filter(|slot| unplanned(slot) > 0).min_by_key(|slot| unplanned(slot))
-        {
-            let more = unplanned(slot).min(budget);
-            slot.planned += more;
-            budget -= more;
-        }
-        budget
     }
 }

@@ -95,6 +95,28 @@ fn a_cancelled_prompt_stops_at_once_and_its_work_is_kept() {
 }
 
 #[test]
+fn the_next_turn_resumes_at_the_end_of_a_reply_with_right_and_wrong_guesses() {
+    for shape in SHAPES {
+        let mut simulation = Simulation::roomy(shape);
+        let reply = simulation.run(&text(100, 30), 300).reply.clone();
+        assert!(simulation.guesses.iter().all(|&count| count > 3), "{:?}", simulation.guesses);
+        assert_eq!(simulation.cached(&[text(100, 30), reply].concat(), 1), 329);
+    }
+}
+
+#[test]
+fn a_prompt_is_advertised_from_its_arrival_until_it_is_given_up() {
+    let mut simulation = Simulation::roomy(DENSE);
+    simulation.submit(&text(100, 1000), 1);
+    simulation.audit();
+    let blocks = PrefixHash::root("model", &[0]).blocks(&text(100, 1000)).last().unwrap();
+    assert!(simulation.heard.len() == 15 && simulation.heard.contains_key(&blocks.edge(960)));
+    simulation.scheduler.cancel(|_| true);
+    simulation.audit();
+    assert!(simulation.heard.is_empty());
+}
+
+#[test]
 fn blocks_and_the_ends_of_prompt_and_reply_are_advertised() {
     let mut simulation = Simulation::roomy(DENSE);
     let prompt = text(100, 70);

@@ -9,7 +9,8 @@ use reprise_proto::CacheEntry;
 use crate::cache::{Cache, Changes, Chore, Footprint, Resumption};
 use crate::scheduler::{Limits, Scheduler, Step, Tenant};
 
-pub const LIMITS: Limits = Limits { slots: 4, prefill_tokens: 200, prefill_tokens_beside_decode: 50 };
+pub const LIMITS: Limits =
+    Limits { slots: 4, prefill_tokens: 200, prefill_tokens_beside_decode: 50, draft_tokens: 7 };
 pub const CONTROL_TOKEN: u32 = 2;
 
 pub const DENSE: ModelShape = ModelShape {
@@ -56,6 +57,8 @@ pub struct Simulation {
     pub requests: Vec<Request>,
     pub finished: Vec<usize>,
     pub evaluated: usize,
+    /// Right, and wrong.
+    pub guesses: [usize; 2],
     pub heard: HashMap<CacheEntry, u32>,
     shape: ModelShape,
     budget: usize,
@@ -73,6 +76,7 @@ impl Simulation {
             requests,
             finished,
             evaluated: 0,
+            guesses: [0; 2],
             heard,
             shape,
             budget,
@@ -163,12 +167,19 @@ impl Simulation {
         self.scheduler.plan(&mut step);
         assert_eq!(step.batch.tokens().is_empty(), self.scheduler.is_idle());
         step.chores.iter().for_each(|&chore| self.do_chore(chore));
-        let mut outputs = self.evaluate(&step.batch).into_iter();
-        self.scheduler.finish_step(|sequence| {
+        let outputs = self.evaluate(&step.batch);
+        let tally = self.scheduler.finish_step(|sequence, row| {
+            assert_eq!(
+                outputs[row],
+                sequence
+                    .tokens
+                    .iter()
+                    .fold(sequence.namespace[0].into(), |value, &token| advance(value, token))
+            );
             let request = &mut self.requests[sequence.owner];
             request.resumption = sequence.resumption();
             // Few distinct tokens, so that replies often repeat one another.
-            let token = (outputs.next().unwrap() >> 63) as u32;
+            let token = (outputs[row] >> 63) as u32;
             request.reply.push(token);
             let goes_on = request.reply.len() < request.max_tokens;
             if !goes_on {
@@ -176,7 +187,12 @@ impl Simulation {
             }
             goes_on.then_some(token)
         });
-        assert_eq!(outputs.next(), None);
+        assert_eq!(
+            tally.prefilled + tally.decoded + tally.drafted - tally.accepted,
+            step.batch.tokens().len()
+        );
+        self.evaluated += tally.prefilled + tally.decoded;
+        self.guesses = [self.guesses[0] + tally.accepted, self.guesses[1] + tally.drafted - tally.accepted];
         self.audit();
         step
     }
@@ -198,8 +214,14 @@ impl Simulation {
     /// Checks that each chunk finds in memory exactly what a cold run would have put there.
     fn evaluate(&mut self, batch: &Batch) -> Vec<u64> {
         let slots = self.scheduler.running.iter().filter(|slot| slot.planned > 0);
-        let sequences: Vec<_> =
-            slots.map(|slot| (slot.sequence.namespace[0], slot.sequence.tokens.clone())).collect();
+        let sequences: Vec<_> = slots
+            .map(|slot| {
+                (
+                    slot.sequence.namespace[0],
+                    [&slot.sequence.tokens[..], &slot.sequence.draft.guesses].concat(),
+                )
+            })
+            .collect();
         let mut outputs = Vec::new();
         for (chunk, (namespace, tokens)) in batch.chunks().iter().zip(sequences) {
             assert_eq!(batch.tokens()[chunk.rows.clone()], tokens[chunk.position..chunk.end()]);
@@ -237,9 +259,8 @@ impl Simulation {
                     self.item(Pool::States, to)[0] = cold[position - 1];
                 }
             }
-            outputs.extend(chunk.wants_logits.then_some(cold[chunk.end() - 1]));
+            outputs.extend(&cold[chunk.end() - chunk.outputs..chunk.end()]);
         }
-        self.evaluated += batch.tokens().len();
         outputs
     }
 
@@ -254,8 +275,9 @@ impl Simulation {
         removed.iter().for_each(|entry| *self.heard.get_mut(entry).unwrap() -= 1);
         self.heard.retain(|_, count| *count > 0);
 
-        let Scheduler { cache, running, .. } = &self.scheduler;
+        let Scheduler { cache, running, waiting, .. } = &self.scheduler;
         cache.audit(&running.iter().map(|slot| &slot.lease).collect::<Vec<_>>());
-        assert_eq!(self.heard, cache.advertised());
+        let sequences = running.iter().map(|slot| &slot.sequence).chain(waiting);
+        assert_eq!(self.heard, cache.advertised(sequences.map(|sequence| &sequence.promise)));
     }
 }
