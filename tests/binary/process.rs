@@ -1,12 +1,13 @@
 //! Runs the binary, and talks to it.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+pub use reprise_testing::skip;
 use serde_json::{Value, json};
 
 pub const LLAMA: &str = "tests/fixtures/llama";
@@ -16,13 +17,6 @@ pub const FAMILIES: [&str; 4] =
     [LLAMA, "tests/fixtures/gpt-oss", "tests/fixtures/nemotron-h", "tests/fixtures/jamba"];
 /// Only so that a hang fails rather than lasts.
 const PATIENCE: Duration = Duration::from_secs(300);
-
-/// Says why a test cannot run here. In CI every test must run.
-pub fn skip(reason: &str) {
-    assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{reason}");
-    // Not `eprintln!`, which the test harness hides when a test passes.
-    let _ = writeln!(std::io::stderr(), "SKIPPED: {reason}");
-}
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();

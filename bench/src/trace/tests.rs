@@ -1,5 +1,4 @@
 use std::collections::HashSet;
-use std::io::Write;
 
 use super::*;
 
@@ -53,12 +52,7 @@ fn a_bad_file_is_refused_with_the_place_and_the_cause() {
 
 #[test]
 fn the_public_traces_repeat_as_much_as_an_independent_count_found() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/traces");
-    if !folder.exists() {
-        assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{} is missing", folder.display());
-        // The test harness would hide `eprintln!`.
-        return writeln!(std::io::stderr(), "SKIPPED: {} is missing", folder.display()).unwrap();
-    }
+    let Some(folder) = reprise_testing::shared_data("traces") else { return };
     for (name, per_mille) in
         [("mooncake_conversation_trace.jsonl", 374), ("mooncake_synthetic_trace.jsonl", 651)]
     {

@@ -38,9 +38,7 @@ impl Etcd {
                 }
                 Err(error) => {
                     let reason = format!("cannot run `etcd` ({error}); install etcd-server to run this test");
-                    assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{reason}");
-                    // Not `eprintln!`, which the test harness hides when a test passes.
-                    let _ = writeln!(io::stderr(), "SKIPPED: {reason}");
+                    reprise_testing::skip(&reason);
                     return None;
                 }
             }

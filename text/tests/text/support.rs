@@ -1,7 +1,7 @@
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use proptest::test_runner::{Config, RngSeed};
+pub use reprise_testing::shared_data;
 use reprise_text::{Chat, ChatTemplate, TextSpec, Tokenizer};
 use serde_json::Value;
 
@@ -16,19 +16,6 @@ pub fn repository() -> &'static Path {
 
 pub fn fixture(name: &str) -> PathBuf {
     repository().join("tests/fixtures").join(name)
-}
-
-/// Public test data that is kept next to the repository.
-pub fn shared_data(name: &str) -> Option<PathBuf> {
-    let path = repository().join("../shared/data").join(name);
-    if path.exists() {
-        return Some(path);
-    }
-    let reason = format!("{} is missing", path.display());
-    assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{reason}");
-    // The test harness would hide `eprintln!`.
-    std::io::stderr().write_all(format!("SKIPPED: {reason}\n").as_bytes()).unwrap();
-    None
 }
 
 pub fn read_json(path: &Path) -> Value {
