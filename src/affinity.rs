@@ -22,6 +22,17 @@ pub fn confine(cpus: &RangeInclusive<usize>) -> Result<()> {
     Ok(sched_setaffinity(None, &chosen)?)
 }
 
+/// Whether the process may run on no more than `count` CPUs. A quota alone leaves it all of the host's.
+#[cfg(target_os = "linux")]
+pub fn is_confined_to(count: usize) -> bool {
+    rustix::thread::sched_getaffinity(None).is_ok_and(|allowed| allowed.count() as usize <= count)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_confined_to(_: usize) -> bool {
+    false
+}
+
 #[cfg(not(target_os = "linux"))]
 pub fn confine(_: &RangeInclusive<usize>) -> Result<()> {
     anyhow::bail!("it needs Linux")

@@ -21,7 +21,7 @@ use crate::flags::{
 };
 use crate::grpc::{Port, bequeath};
 use crate::shutdown::Shutdown;
-use crate::status;
+use crate::{affinity, completions, status};
 
 /// How long a request waits when its last worker is gone: enough for a small one to restart.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -42,6 +42,7 @@ pub async fn run(command: Command) -> Result<()> {
             Command::Tenant { command, remote } => command.run(&remote),
             Command::Key { command, remote } => command.run(&remote),
             Command::Usage { flags, remote } => flags.run(&remote),
+            Command::Completions { shell } => completions::print(shell),
         }
     };
     tokio::select! {
@@ -188,7 +189,7 @@ async fn start_workers(flags: ModelFlags, count: usize, dialer: Dialer) -> Resul
     let config = Config {
         replicas: flags.replicas,
         threads: flags.threads,
-        owns_cpus: flags.cpu_range.is_some(),
+        owns_cpus: flags.cpu_range.is_some() || flags.reserved_cpus.is_some_and(affinity::is_confined_to),
         slots: flags.parallel,
         draft_tokens: flags.draft_max.into(),
         context_size: (flags.ctx_size > 0).then_some(flags.ctx_size as usize),

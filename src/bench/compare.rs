@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use reprise_bench::report::{Comparison, Gate, Report, Style};
 
-use super::{percentage, print};
+use super::percentage;
+use crate::output::print;
 
 #[derive(Args)]
 pub struct Flags {

@@ -5,7 +5,6 @@ mod mock_worker;
 mod run;
 mod sim;
 
-use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -35,14 +34,6 @@ impl Command {
             Self::Sim(flags) => sim::run(*flags, shutdown).await,
             Self::MockWorker(flags) => mock_worker::run(flags, shutdown).await,
         }
-    }
-}
-
-/// A reader that has left, as `head` does, is no failure.
-fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
     }
 }
 

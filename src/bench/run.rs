@@ -11,8 +11,9 @@ use reprise_bench::load::{self, Arrivals, Http, Kind, Limits, Pace, Plan, Sizes,
 use reprise_bench::report::Report;
 use serde_json::{Map, Value};
 
-use super::{percentage, print, time};
+use super::{percentage, time};
 use crate::flags::TrustFlags;
+use crate::output::print;
 use crate::shutdown::Shutdown;
 
 #[derive(Args)]

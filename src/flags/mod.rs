@@ -104,6 +104,8 @@ pub enum Command {
     /// Measure a server under load, or compare such runs
     #[command(subcommand)]
     Bench(crate::bench::Command),
+    /// Print the script with which a shell completes these commands and flags
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -195,6 +197,10 @@ pub struct ModelFlags {
     /// is allowed, unpinned]
     #[arg(long, env = "REPRISE_CPU_RANGE", value_name = "FIRST-LAST", value_parser = cpu_range)]
     pub cpu_range: Option<RangeInclusive<usize>>,
+    /// How many CPUs a scheduler such as Kubernetes has reserved for this process; if it is allowed no
+    /// others, threads are pinned to them
+    #[arg(long, env = "REPRISE_RESERVED_CPUS", value_name = "COUNT", value_parser = count())]
+    pub reserved_cpus: Option<usize>,
     /// auto (every GPU, or else the CPU), cpu, cuda:N[,N] (a replica on each), cpu:avx512, cpu:avx2,
     /// cpu:neon, cpu:portable or reference
     #[arg(long, env = "REPRISE_DEVICE", default_value = "auto")]

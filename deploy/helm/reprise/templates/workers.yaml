@@ -45,6 +45,8 @@ spec:
             - { name: REPRISE_MODEL, value: {{ quote $pool.model }} }
             # Named, so that a missing GPU stops the start and is not replaced by the CPU.
             - { name: REPRISE_DEVICE, value: {{ ternary "cpu" (printf "cuda:%s" (until (int $pool.gpus) | join ",")) (empty $pool.gpus) | quote }} }
+            # Threads are pinned only if kubelet has confined the pod to that many, which makes them its own.
+            - { name: REPRISE_RESERVED_CPUS, value: "{{ $pool.cpus }}" }
             - { name: REPRISE_DRAIN_TIMEOUT, value: "{{ $pool.drainSeconds }}" }
             - { name: HF_HOME, value: /models }
             {{- if $pool.cacheVolume }}
