@@ -1,4 +1,5 @@
-//! Times the engine alone, for kernel work: `cargo run --release --example speed -- MODEL [DEVICE [THREADS]]`.
+//! Times the engine alone, for kernel work: `cargo run --release --example speed -- MODEL [WORK [DEVICE]]`.
+//! WORK picks the rows that start with it, and the threads are as many as the CPUs that it may use.
 
 use std::error::Error;
 use std::time::Instant;
@@ -38,12 +39,10 @@ fn rate(
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1);
-    let files = ModelFiles::open(arguments.next().ok_or("usage: speed MODEL [DEVICE [THREADS]]")?)?;
+    let files = ModelFiles::open(arguments.next().ok_or("usage: speed MODEL [WORK [DEVICE]]")?)?;
+    let only = arguments.next().unwrap_or_default();
     let device = arguments.next().as_deref().unwrap_or("auto").parse()?;
-    let threads = match arguments.next() {
-        Some(threads) => threads.parse()?,
-        None => std::thread::available_parallelism()?.get(),
-    };
+    let threads = std::thread::available_parallelism()?.get();
 
     let start = Instant::now();
     let engine = &mut *reprise_engine::load(&files, device, &Threads::Unpinned(threads), &|_| ())?;
@@ -52,12 +51,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     rate(engine, STREAMS, 0..DECODED, DECODED)?;
     for (work, streams, positions, chunk) in [
         ("prefill 512", 1, 0..CHUNK, CHUNK),
-        ("decode", 1, 0..DECODED, 1),
+        ("decode, 1 stream", 1, 0..2 * DECODED, 1),
         ("decode, 8 streams", STREAMS, 0..DECODED, 1),
         ("prefill 4096", 1, 0..LONG, CHUNK),
         ("decode after 4096", 1, LONG..LONG + DECODED, 1),
     ] {
-        println!("{work:<20}{:>9.1} tokens/s", rate(engine, streams, positions, chunk)?);
+        if work.starts_with(&only) {
+            println!("{work:<20}{:>9.1} tokens/s", rate(engine, streams, positions, chunk)?);
+        }
     }
     Ok(())
 }

@@ -6,12 +6,12 @@ use std::time::Instant;
 use super::memory::reserve;
 use super::pool::Pool;
 use super::simd::{LANES, Simd};
-use super::tile::{MAX_ROWS, PREFETCH_BYTES, STRIP_PANELS};
+use super::tile::{MAX_ROWS, STRIP_PANELS, prefetch_ahead};
 use crate::{Result, Threads};
 
 const MEMORY_BYTES: usize = 1 << 30;
 const TASKS: usize = 1024;
-const TASK_ROUNDS: usize = 1 << 15;
+const TASK_ROUNDS: usize = 1 << 14;
 const TRIES: usize = 7;
 
 /// Each is for one second of all the threads, at the best of several tries.
@@ -35,8 +35,7 @@ impl Ceilings {
             });
             tries.fold(0.0, f64::max)
         };
-        let (task_bytes, task_lanes) =
-            (MEMORY_BYTES / TASKS, TASK_ROUNDS * S::TILE_ROWS * S::TILE_PANELS * LANES);
+        let (task_bytes, task_lanes) = (MEMORY_BYTES / TASKS, TASK_ROUNDS * S::TILE_SUMS * LANES);
         let (byte, float) = (simd.splat_int(black_box(1)), simd.splat(black_box(1.0)));
         let reads = tasks_per_second(&|index| read(simd, &memory[index * task_bytes..][..task_bytes]));
         let bytes = tasks_per_second(&|_| {
@@ -44,7 +43,7 @@ impl Ceilings {
                 simd,
                 byte,
                 #[inline(always)]
-                |sum| simd.dot(4, sum, sum, byte),
+                |sum, other| simd.dot(4, sum, sum, other),
             )
         });
         let floats = tasks_per_second(&|_| {
@@ -52,7 +51,7 @@ impl Ceilings {
                 simd,
                 float,
                 #[inline(always)]
-                |sum| simd.mul_add(float, float, sum),
+                |sum, other| simd.mul_add(other, other, sum),
             )
         });
         Ok(Self {
@@ -63,36 +62,40 @@ impl Ceilings {
     }
 }
 
-/// In two streams, as the panels of a strip are read.
 fn read<S: Simd>(simd: S, bytes: &[u8]) {
-    let (first, second) = bytes.as_chunks().0.split_at(bytes.len() / 128);
     simd.enter(
         #[inline(always)]
         || {
             let mut seen = simd.splat_int(0);
-            for lines in first.iter().zip(second) {
-                for line in <[_; 2]>::from(lines) {
-                    simd.prefetch(line.as_ptr().wrapping_add(PREFETCH_BYTES));
-                    seen = simd.xor(seen, simd.load_bytes(line));
-                }
+            for line in bytes.as_chunks().0 {
+                prefetch_ahead(simd, line.as_ptr(), line.len());
+                seen = simd.xor(seen, simd.load_bytes(line));
             }
-            black_box(seen);
+            black_box(simd.sum_lanes(simd.to_float(seen)));
         },
     );
 }
 
 /// On as many separate sums as a tile has.
-fn repeat<S: Simd, T: Copy>(simd: S, start: T, operation: impl Fn(T) -> T) {
+fn repeat<S: Simd, T: Copy>(simd: S, start: T, operation: impl Fn(T, T) -> T) {
     simd.enter(
         #[inline(always)]
         || {
-            let mut sums = black_box([start; MAX_ROWS * STRIP_PANELS]);
+            // The array must not be seen by `black_box`, or it would not stay in registers.
+            let mut sums = [start; MAX_ROWS * STRIP_PANELS];
+            for index in 0..S::TILE_SUMS {
+                sums[index] = black_box(start);
+            }
             for _ in 0..TASK_ROUNDS {
-                for index in 0..S::TILE_ROWS * S::TILE_PANELS {
-                    sums[index] = operation(sums[index]);
+                for index in 0..S::TILE_SUMS {
+                    sums[index] = operation(sums[index], start);
                 }
             }
-            black_box(sums);
+            let mut total = start;
+            for index in 0..S::TILE_SUMS {
+                total = operation(total, sums[index]);
+            }
+            black_box(total);
         },
     );
 }

@@ -8,7 +8,8 @@ use crate::files::{DType, IQ4_LEVELS};
 /// The inputs that share one activation scale. Every type's blocks are whole multiples of it.
 pub const BLOCK: usize = 32;
 
-/// How sixteen rows of a type are laid out in a panel. For each stored block, in this order:
+/// How sixteen rows of a type are laid out in a panel; a strip has each field for one panel and then the other.
+/// For each stored block, in this order:
 ///
 /// | Field | Bytes |
 /// |---|---|

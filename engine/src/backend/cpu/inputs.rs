@@ -24,15 +24,29 @@ pub struct InputBlock {
     /// Four inputs each.
     pub steps: [i32; BLOCK / 4],
     pub scale: f32,
-    pub negated_sum: i32,
-    pub negated_half_sums: [i32; 2],
+    negated_sum: f32,
+    /// Negated sums, times the zeros of Q8_0 and of Q6_K, whose kernels then only have to load them.
+    offset: i32,
+    half_offsets: [i32; 2],
 }
 
+const OFFSET_BITS: u32 = 8;
+const HALF_OFFSET_BITS: u32 = 6;
+
 impl InputBlock {
-    /// The negated sum of the `index`th group of `size` inputs.
+    /// Of the `index`th group of `size` inputs.
     #[inline(always)]
-    pub fn negated(&self, size: usize, index: usize) -> i32 {
-        if size == BLOCK { self.negated_sum } else { self.negated_half_sums[index] }
+    pub fn negated_sum(&self, size: usize, index: usize) -> f32 {
+        if size == BLOCK { self.negated_sum } else { self.offset(size, index, 1) as f32 }
+    }
+
+    /// The same, times the zero of codes of `bits` bits.
+    #[inline(always)]
+    pub fn offset(&self, size: usize, index: usize, bits: u32) -> i32 {
+        match size {
+            BLOCK => self.offset >> (OFFSET_BITS - bits),
+            _ => self.half_offsets[index] >> (HALF_OFFSET_BITS - bits),
+        }
     }
 }
 
@@ -192,10 +206,15 @@ fn quantize<S: Simd>(simd: S, values: &[f32; BLOCK]) -> InputBlock {
         negated_half_sums[half] = -simd.sum_lanes(simd.to_float(rounded)) as i32;
         codes[half] = simd.to_i8(rounded);
     }
+    let negated_sum = negated_half_sums[0] + negated_half_sums[1];
     InputBlock {
         steps: bytemuck::cast(codes),
         scale: largest / 127.0,
-        negated_sum: negated_half_sums[0] + negated_half_sums[1],
-        negated_half_sums,
+        negated_sum: negated_sum as f32,
+        offset: negated_sum << (OFFSET_BITS - 1),
+        half_offsets: [
+            negated_half_sums[0] << (HALF_OFFSET_BITS - 1),
+            negated_half_sums[1] << (HALF_OFFSET_BITS - 1),
+        ],
     }
 }

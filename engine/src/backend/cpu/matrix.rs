@@ -86,16 +86,15 @@ impl Matrix {
     /// Reads a row back from an unstacked matrix, so that a tied embedding is held only once.
     pub fn read_row<S: Simd>(&self, simd: S, arena: &Arena, row: usize, out: &mut [f32]) {
         let strip = self.strip(arena, row / STRIP);
-        let panel_bytes = strip.bytes.len() / STRIP_PANELS;
-        let (panel, lane) = (&strip.bytes[row % STRIP / LANES * panel_bytes..][..panel_bytes], row % LANES);
+        let output = row % STRIP;
         simd.enter(
             #[inline(always)]
             || {
                 match_dtype!(strip.dtype,
-                    float E => for (out, stored) in out.iter_mut().zip(bytemuck::cast_slice(panel)) {
-                        *out = simd.to_array(E::load(simd, stored))[lane];
+                    float E => for (out, stored) in out.iter_mut().zip(bytemuck::cast_slice::<_, [_; STRIP_PANELS]>(strip.bytes)) {
+                        *out = simd.to_array(E::load(simd, &stored[output / LANES]))[output % LANES];
                     },
-                    quantized F => quantized::read_row::<S, F>(simd, panel, lane, out),
+                    quantized F => quantized::read_row::<S, F>(simd, strip.bytes, output, out),
                 )
             },
         );
@@ -129,18 +128,18 @@ impl Part {
             // SAFETY: each task takes its own strip.
             let out = unsafe { memory.part(strip * strip_bytes, strip_bytes) };
             for (index, row) in stored.chunks_exact(tensor.row_bytes()).enumerate() {
-                pack_row(row, index % LANES, &mut out[index / LANES * panel_bytes..][..panel_bytes]);
+                pack_row(row, index, out);
             }
         });
         failure.into_inner().map_or(Ok(Self { dtype: tensor.dtype, outputs, strip_bytes, packed }), Err)
     }
 }
 
-type PackRow = fn(row: &[u8], lane: usize, panel: &mut [u8]);
+type PackRow = fn(row: &[u8], output: usize, strip: &mut [u8]);
 
-fn pack_float_row<const BYTES: usize>(row: &[u8], lane: usize, panel: &mut [u8]) {
-    let steps = panel.as_chunks_mut::<BYTES>().0.chunks_exact_mut(LANES);
-    steps.zip(row.as_chunks().0).for_each(|(step, value)| step[lane] = *value);
+fn pack_float_row<const BYTES: usize>(row: &[u8], output: usize, strip: &mut [u8]) {
+    let steps = strip.as_chunks_mut::<BYTES>().0.chunks_exact_mut(STRIP);
+    steps.zip(row.as_chunks().0).for_each(|(step, value)| step[output] = *value);
 }
 
 impl Strip<'_> {

@@ -1,7 +1,7 @@
 //! The pages of keys and values.
 //!
-//! Within a page each key head of each layer has its keys, in panels of sixteen tokens, the scales, and
-//! its values, in panels of sixteen dimensions. Both are thus in the layout that [`pairs`] multiplies.
+//! Within a page each key head of each layer has its keys, in strips of tokens, the scales, and
+//! its values, in strips of dimensions. Both are thus in the layout that [`pairs`] multiplies.
 //!
 //! Each key and each value is i16 with a scale of its own. f16 would round the few large dimensions that
 //! decide a result far more coarsely.
@@ -11,7 +11,7 @@ use memmap2::MmapMut;
 use super::memory::{Divided, discard, reserve};
 use super::pairs::{self, Step};
 use super::simd::{LANES, Simd};
-use super::tile::{STRIP, STRIP_PANELS};
+use super::tile::STRIP;
 use crate::backend::Heads;
 use crate::{PAGE_TOKENS, PageId, Result};
 
@@ -20,8 +20,8 @@ pub type Scales = [[f32; LANES]; PAGE_TOKENS / LANES];
 
 const SCALE_STEPS: usize = size_of::<Scales>() / size_of::<Step>();
 /// The i16 in a step.
-const STEP_CODES: usize = 2 * LANES;
-const VALUE_PANEL_STEPS: usize = PAGE_TOKENS / 2;
+const STEP_CODES: usize = 2 * STRIP;
+const VALUE_STRIP_STEPS: usize = PAGE_TOKENS / 2;
 
 /// Where one key head of one layer lies in every page.
 #[derive(Clone, Copy)]
@@ -33,11 +33,11 @@ pub struct HeadSlot {
 
 impl HeadSlot {
     fn key_steps(size: usize) -> usize {
-        PAGE_TOKENS / LANES * size.div_ceil(2) + 2 * SCALE_STEPS
+        PAGE_TOKENS / STRIP * size.div_ceil(2) + 2 * SCALE_STEPS
     }
 
     fn steps(size: usize) -> usize {
-        Self::key_steps(size) + size.next_multiple_of(STRIP) / LANES * VALUE_PANEL_STEPS
+        Self::key_steps(size) + size.div_ceil(STRIP) * VALUE_STRIP_STEPS
     }
 
     fn keys_at(self, page: PageId) -> usize {
@@ -56,14 +56,14 @@ impl HeadSlot {
     /// Where one dimension of a token's key is, counted in i16.
     #[inline(always)]
     fn key_code(self, page: PageId, token: usize, dimension: usize) -> usize {
-        let step = self.keys_at(page) + token / LANES * self.size.div_ceil(2) + dimension / 2;
-        step * STEP_CODES + token % LANES * 2 + dimension % 2
+        let step = self.keys_at(page) + token / STRIP * self.size.div_ceil(2) + dimension / 2;
+        step * STEP_CODES + token % STRIP * 2 + dimension % 2
     }
 
     #[inline(always)]
     fn value_code(self, page: PageId, token: usize, dimension: usize) -> usize {
-        let step = self.values_at(page) + dimension / LANES * VALUE_PANEL_STEPS + token / 2;
-        step * STEP_CODES + dimension % LANES * 2 + token % 2
+        let step = self.values_at(page) + dimension / STRIP * VALUE_STRIP_STEPS + token / 2;
+        step * STEP_CODES + dimension % STRIP * 2 + token % 2
     }
 
     /// The first half of the scale of a token's key, and of its value's.
@@ -139,7 +139,7 @@ impl Pages {
     /// The keys of the `strip`th [`STRIP`] tokens of a page.
     #[inline(always)]
     pub fn keys(&self, slot: HeadSlot, page: PageId, strip: usize) -> &[Step] {
-        self.strip(slot.keys_at(page), STRIP_PANELS * slot.size.div_ceil(2), strip)
+        self.strip(slot.keys_at(page), slot.size.div_ceil(2), strip)
     }
 
     /// Of a page's keys, and of its values.
@@ -151,7 +151,7 @@ impl Pages {
     /// The `strip`th [`STRIP`] dimensions of a page's values.
     #[inline(always)]
     pub fn values(&self, slot: HeadSlot, page: PageId, strip: usize) -> &[Step] {
-        self.strip(slot.values_at(page), STRIP_PANELS * VALUE_PANEL_STEPS, strip)
+        self.strip(slot.values_at(page), VALUE_STRIP_STEPS, strip)
     }
 
     pub fn writer(&mut self) -> PageWriter<'_> {

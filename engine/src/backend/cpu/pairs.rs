@@ -3,12 +3,12 @@
 //! Sums are exact in i32, because each side is scaled so that none can overflow.
 
 use super::simd::{LANES, Simd};
-use super::tile::STRIP_PANELS;
+use super::tile::{STRIP_PANELS, panels_at_once};
 use crate::PAGE_TOKENS;
 
 pub type Pair = [i16; 2];
-/// Two consecutive inputs of each of a panel's outputs.
-pub type Step = [Pair; LANES];
+/// Two consecutive inputs of each of a strip's outputs.
+pub type Step = [[Pair; LANES]; STRIP_PANELS];
 
 /// The product of two vectors this long is within i32, with room for their rounding.
 const MAX_LENGTH: f32 = 46_000.0;
@@ -17,41 +17,37 @@ const MAX_SUM: f32 = 32_760.0;
 /// Keeps the inverse of a scale finite.
 const FLOOR: f32 = 1e-30;
 
-/// The products of `strip` with the first `depth` pairs of rows that start `stride` apart.
-/// Meanwhile `next` is fetched, since pages lie too far apart for the hardware to see it coming.
+/// The products of `strip` with rows that start `stride` apart.
+/// Meanwhile as much is fetched from `next`, since pages lie too far apart for the hardware to see it coming.
 #[inline(always)]
 pub fn multiply<S: Simd, const ROWS: usize>(
     simd: S,
     inputs: &[Pair],
     stride: usize,
     strip: &[Step],
-    depth: usize,
-    next: &[Step],
+    next: *const Step,
 ) -> [[S::F32; STRIP_PANELS]; ROWS] {
-    let panel_length = strip.len() / STRIP_PANELS;
-    assert!(depth <= panel_length && (ROWS - 1) * stride + depth <= inputs.len());
+    assert!((ROWS - 1) * stride + strip.len() <= inputs.len());
     let mut products = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
-    for first in (0..STRIP_PANELS).step_by(S::TILE_PANELS) {
+    for first in (0..STRIP_PANELS).step_by(panels_at_once::<S>(ROWS)) {
         let mut sums = [[simd.splat_int(0); STRIP_PANELS]; ROWS];
-        for step in 0..depth {
+        for (step, panels) in strip.iter().enumerate() {
             let mut stored = [simd.splat_int(0); STRIP_PANELS];
-            for panel in 0..S::TILE_PANELS {
-                let at = (first + panel) * panel_length + step;
-                simd.prefetch(next.as_ptr().wrapping_add(at).cast());
-                // SAFETY: in bounds by the assertion above.
-                stored[panel] = simd.load_bytes(bytemuck::cast_ref(unsafe { strip.get_unchecked(at) }));
+            for panel in 0..panels_at_once::<S>(ROWS) {
+                simd.prefetch_far(next.cast::<u8>().wrapping_add(64 * (STRIP_PANELS * step + first + panel)));
+                stored[panel] = simd.load_bytes(bytemuck::cast_ref(&panels[first + panel]));
             }
             for row in 0..ROWS {
-                // SAFETY: as above.
+                // SAFETY: in bounds by the assertion above.
                 let input =
                     simd.splat_int(bytemuck::cast(unsafe { *inputs.get_unchecked(row * stride + step) }));
-                for panel in 0..S::TILE_PANELS {
+                for panel in 0..panels_at_once::<S>(ROWS) {
                     sums[row][panel] = simd.dot_pairs(sums[row][panel], stored[panel], input);
                 }
             }
         }
         for row in 0..ROWS {
-            for panel in 0..S::TILE_PANELS {
+            for panel in 0..panels_at_once::<S>(ROWS) {
                 products[row][first + panel] = simd.to_float(sums[row][panel]);
             }
         }
@@ -122,8 +118,8 @@ mod tests {
 
     /// Of `inputs` with a strip whose every output has the codes `stored`.
     fn product(inputs: &[Pair], stored: &[Pair]) -> f32 {
-        let strip = Vec::from_iter(stored.iter().chain(stored).map(|&pair| [pair; LANES]));
-        multiply::<_, 1>(Portable, inputs, 0, &strip, stored.len(), &[])[0][0][0]
+        let strip = Vec::from_iter(stored.iter().map(|&pair| [[pair; LANES]; STRIP_PANELS]));
+        multiply::<_, 1>(Portable, inputs, 0, &strip, strip.as_ptr())[0][0][0]
     }
 
     #[test]

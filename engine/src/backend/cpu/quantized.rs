@@ -5,34 +5,42 @@ use half::f16;
 use super::formats::{BLOCK, Codes, FLOAT_CODES, Format, LEVEL_CODES, Layout, Unpacked};
 use super::inputs::InputBlock;
 use super::simd::{LANES, Simd};
-use super::tile::{PREFETCH_BYTES, STRIP_PANELS, Tile, with_rows};
+use super::tile::{STRIP_PANELS, Tile, panels_at_once, prefetch_ahead, with_rows};
 
 const STEPS: usize = BLOCK / 4;
 
-/// Writes one stored row into lane `lane` of `panel`.
-pub fn pack_row<F: Format>(row: &[u8], lane: usize, panel: &mut [u8]) {
+/// Where the `index`th part of `size` bytes is, in the field that a [`Layout`] puts `at` some offset.
+#[inline(always)]
+fn field_at(at: usize, size: usize, index: usize) -> usize {
+    STRIP_PANELS * at + index * size
+}
+
+/// Writes one stored row as the `output`th of `strip`.
+pub fn pack_row<F: Format>(row: &[u8], output: usize, strip: &mut [u8]) {
     let layout = F::LAYOUT;
     let mut unpacked = Unpacked::default();
-    for (stored, out) in row.chunks_exact(F::DTYPE.block().1).zip(panel.chunks_exact_mut(layout.bytes())) {
+    let blocks = strip.chunks_exact_mut(STRIP_PANELS * layout.bytes());
+    for (stored, out) in row.chunks_exact(F::DTYPE.block().1).zip(blocks) {
         F::unpack(stored, &mut unpacked);
-        let scale = &unpacked.scale[..layout.scale_bytes()];
-        out[scale.len() * lane..][..scale.len()].copy_from_slice(scale);
+        let mut put = |at: usize, bytes: &[u8]| {
+            out[field_at(at, bytes.len(), output)..][..bytes.len()].copy_from_slice(bytes);
+        };
+        put(0, &unpacked.scale[..layout.scale_bytes()]);
         if layout.has_minimums {
-            out[2 * (LANES + lane)..][..2].copy_from_slice(&unpacked.minimum_scale);
+            put(2 * LANES, &unpacked.minimum_scale);
         }
         for group in 0..layout.groups() {
             if layout.is_nested() {
-                out[layout.multipliers_at() + group * LANES + lane] = unpacked.multipliers[group];
+                put(layout.multipliers_at() + group * LANES, &[unpacked.multipliers[group]]);
             }
             if layout.has_minimum_bytes() {
-                out[layout.minimums_at() + group * LANES + lane] = unpacked.minimums[group];
+                put(layout.minimums_at() + group * LANES, &[unpacked.minimums[group]]);
             }
         }
         for (block, codes) in unpacked.codes[..layout.inputs].chunks_exact(BLOCK).enumerate() {
             let words = pack_codes(layout.bits, codes);
             for (index, word) in words[..layout.bits as usize].iter().enumerate() {
-                let at = layout.codes_at(block) + index * Layout::STEP_BYTES + 4 * lane;
-                out[at..][..4].copy_from_slice(&word.to_le_bytes());
+                put(layout.codes_at(block) + index * Layout::STEP_BYTES, &word.to_le_bytes());
             }
         }
     }
@@ -74,18 +82,19 @@ fn pack_codes(bits: u32, codes: &[u8]) -> [u32; STEPS] {
     words
 }
 
-/// One stored block of a panel.
+/// One panel of a stored block of a strip.
 #[derive(Clone, Copy)]
 struct Packed<'a, S> {
     simd: S,
     layout: Layout,
     bytes: &'a [u8],
+    panel: usize,
 }
 
 impl<S: Simd> Packed<'_, S> {
     #[inline(always)]
     fn field<const N: usize>(&self, at: usize) -> &[u8; N] {
-        self.bytes[at..].first_chunk().expect("the layout lies within its block")
+        self.bytes[field_at(at, N, self.panel)..].first_chunk().expect("the layout lies within its block")
     }
 
     #[inline(always)]
@@ -151,13 +160,15 @@ impl<S: Simd> Packed<'_, S> {
     }
 }
 
-/// The weights in lane `lane` of `panel`.
+/// The weights of the `output`th output of `strip`.
 #[inline(always)]
-pub fn read_row<S: Simd, F: Format>(simd: S, panel: &[u8], lane: usize, out: &mut [f32]) {
-    let layout = F::LAYOUT;
+pub fn read_row<S: Simd, F: Format>(simd: S, strip: &[u8], output: usize, out: &mut [f32]) {
+    let (layout, panel, lane) = (F::LAYOUT, output / LANES, output % LANES);
     let zero = if layout.has_minimums { 0 } else { 1 << (layout.integer_bits() - 1) };
-    for (bytes, out) in panel.chunks_exact(layout.bytes()).zip(out.chunks_exact_mut(layout.inputs)) {
-        let packed = Packed { simd, layout, bytes };
+    for (bytes, out) in
+        strip.chunks_exact(STRIP_PANELS * layout.bytes()).zip(out.chunks_exact_mut(layout.inputs))
+    {
+        let packed = Packed { simd, layout, bytes, panel };
         for (group, out) in out.chunks_exact_mut(layout.group).enumerate() {
             let scale = simd.to_array(packed.scale(group))[lane];
             let minimum = if layout.has_minimums { simd.to_array(packed.minimum(group))[lane] } else { 0.0 };
@@ -189,27 +200,19 @@ fn tile<S: Simd, F: Format, const ROWS: usize>(
     strip: &[u8],
     out: &mut Tile,
 ) {
-    let layout = F::LAYOUT;
-    let panel_bytes = strip.len() / STRIP_PANELS;
-    for first in (0..STRIP_PANELS).step_by(S::TILE_PANELS) {
+    let (layout, blocks) = (F::LAYOUT, F::LAYOUT.inputs / BLOCK);
+    let stored_bytes = STRIP_PANELS * layout.bytes();
+    for first in (0..STRIP_PANELS).step_by(panels_at_once::<S>(ROWS)) {
         let mut sums = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
-        for (index, inputs) in inputs.chunks_exact(layout.inputs / BLOCK).enumerate() {
-            let mut packed = [Packed { simd, layout, bytes: strip }; STRIP_PANELS];
-            for panel in 0..S::TILE_PANELS {
-                let start = (first + panel) * panel_bytes + index * layout.bytes();
-                packed[panel].bytes = &strip[start..][..layout.bytes()];
-            }
-            for block in 0..layout.inputs / BLOCK {
-                let share = layout.bytes() / (layout.inputs / BLOCK);
-                // Past its own end, a panel leads on to the one that takes its place in the next tile.
-                let is_near_end = index * layout.bytes() + block * share + PREFETCH_BYTES >= panel_bytes;
-                let distance = PREFETCH_BYTES + usize::from(is_near_end) * (S::TILE_PANELS - 1) * panel_bytes;
-                for panel in 0..S::TILE_PANELS {
-                    let ahead = packed[panel].bytes.as_ptr().wrapping_add(block * share + distance);
-                    for line in 0..share.div_ceil(64) {
-                        simd.prefetch(ahead.wrapping_add(64 * line));
-                    }
-                }
+        for (bytes, inputs) in strip.chunks_exact(stored_bytes).zip(inputs.chunks_exact(blocks)) {
+            let packed =
+                [Packed { simd, layout, bytes, panel: first }, Packed { simd, layout, bytes, panel: 1 }];
+            for block in 0..blocks {
+                prefetch_ahead(
+                    simd,
+                    bytes[block * (stored_bytes / blocks)..].as_ptr(),
+                    stored_bytes / blocks,
+                );
                 add_group::<S, F, ROWS, 0>(simd, &packed, block, &inputs[block], &mut sums);
                 if layout.group < BLOCK {
                     add_group::<S, F, ROWS, 1>(simd, &packed, block, &inputs[block], &mut sums);
@@ -217,7 +220,7 @@ fn tile<S: Simd, F: Format, const ROWS: usize>(
             }
         }
         for row in 0..ROWS {
-            for panel in 0..S::TILE_PANELS {
+            for panel in 0..panels_at_once::<S>(ROWS) {
                 out.0[row][first + panel] = simd.to_array(sums[row][panel]);
             }
         }
@@ -247,20 +250,19 @@ fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
     let mut dots = [[simd.splat_int(0); STRIP_PANELS]; ROWS];
     if !has_minimums && !signed {
         for row in 0..ROWS {
-            dots[row] = [simd.shift_left(simd.splat_int(inputs[row].negated(group_size, GROUP)), bits - 1);
-                STRIP_PANELS];
+            dots[row] = [simd.splat_int(inputs[row].offset(group_size, GROUP, bits)); STRIP_PANELS];
         }
     }
     let mut runs = dots;
     for_each_step!(step => if step / steps == GROUP {
         let mut codes = [simd.splat_int(0); STRIP_PANELS];
-        for panel in 0..S::TILE_PANELS {
+        for panel in 0..panels_at_once::<S>(ROWS) {
             let flip = if signed { 0x8080_8080_u32 as i32 } else { 0 };
             codes[panel] = simd.xor(packed[panel].codes(block, step), simd.splat_int(flip));
         }
         for row in 0..ROWS {
             let input = simd.splat_int(inputs[row].steps[step]);
-            for panel in 0..S::TILE_PANELS {
+            for panel in 0..panels_at_once::<S>(ROWS) {
                 let (dot, run) = (&mut dots[row][panel], &mut runs[row][panel]);
                 if step.is_multiple_of(run_length) {
                     *run = simd.dot_open(bits, *dot);
@@ -274,13 +276,13 @@ fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
     });
 
     let group = block * (BLOCK / group_size) + GROUP;
-    for panel in 0..S::TILE_PANELS {
+    for panel in 0..panels_at_once::<S>(ROWS) {
         let scale = packed[panel].scale(group);
         let minimum = if has_minimums { packed[panel].minimum(group) } else { scale };
         for row in 0..ROWS {
             let mut product = simd.mul(simd.to_float(dots[row][panel]), scale);
             if has_minimums {
-                let negated_sum = simd.to_float(simd.splat_int(inputs[row].negated(group_size, GROUP)));
+                let negated_sum = simd.splat(inputs[row].negated_sum(group_size, GROUP));
                 product = simd.mul_add(minimum, negated_sum, product);
             }
             sums[row][panel] = simd.mul_add(product, simd.splat(inputs[row].scale), sums[row][panel]);

@@ -136,18 +136,19 @@ impl Span<'_> {
     ) {
         let (Self { store, slot, .. }, depth) = (*self, queries.head_size.div_ceil(2));
         for first in (keys.start / STRIP * STRIP..keys.end).step_by(STRIP) {
-            let (page, next) = (self.page(first / PAGE_TOKENS), first + STRIP);
-            let next = match next < keys.end {
-                true => store.keys(slot, self.page(next / PAGE_TOKENS), next % PAGE_TOKENS / STRIP),
+            let (index, strip) = (first / PAGE_TOKENS, first % PAGE_TOKENS / STRIP);
+            let next = match (index + 1) * PAGE_TOKENS < keys.end {
+                true => store.keys(slot, self.page(index + 1), 0),
                 false => store.values(slot, self.page(keys.start / PAGE_TOKENS), 0),
             };
+            let (page, next) = (self.page(index), next.as_ptr().wrapping_add(strip * depth));
             let scales = store.scales(slot, page);
             for panel in first % PAGE_TOKENS / LANES..first % PAGE_TOKENS / LANES + STRIP_PANELS {
                 simd.prefetch(scales[0][panel].as_ptr().cast());
                 simd.prefetch(scales[1][panel].as_ptr().cast());
             }
-            let strip = store.keys(slot, page, first % PAGE_TOKENS / STRIP);
-            let dots = pairs::multiply::<S, ROWS>(simd, queries.codes, depth, strip, depth, next);
+            let strip = store.keys(slot, page, strip);
+            let dots = pairs::multiply::<S, ROWS>(simd, queries.codes, depth, strip, next);
             for panel in 0..STRIP_PANELS {
                 let scales = simd.load(&scales[0][first % PAGE_TOKENS / LANES + panel]);
                 for row in 0..ROWS {
@@ -195,14 +196,14 @@ impl Span<'_> {
     ) {
         let (Self { store, slot, .. }, strips) = (*self, head_size.div_ceil(STRIP));
         let weights = scores.weights[page].as_flattened().as_chunks().0;
+        let next = match page + 1 < SPAN_PAGES {
+            true => store.values(slot, self.page(page + 1), 0),
+            false => store.keys(slot, self.page(page + 1), 0),
+        };
         for strip in 0..strips {
-            let next = match (strip + 1 < strips, page + 1 < SPAN_PAGES) {
-                (true, _) => store.values(slot, self.page(page), strip + 1),
-                (false, true) => store.values(slot, self.page(page + 1), 0),
-                (false, false) => store.keys(slot, self.page(page + 1), 0),
-            };
+            let next = next.as_ptr().wrapping_add(strip * PAGE_TOKENS / 2);
             let values = store.values(slot, self.page(page), strip);
-            let dots = pairs::multiply::<S, ROWS>(simd, weights, PAGE_TOKENS / 2, values, depth, next);
+            let dots = pairs::multiply::<S, ROWS>(simd, weights, PAGE_TOKENS / 2, &values[..depth], next);
             for row in 0..ROWS {
                 let sums =
                     partials[row * Partial::length(head_size) + strip * STRIP..][..STRIP].as_chunks_mut().0;

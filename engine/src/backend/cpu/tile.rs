@@ -2,6 +2,9 @@
 //!
 //! Weights are stored in *panels* of sixteen outputs, one per lane. Each output is then
 //! summed in one lane in input order, so it does not matter how many rows share a tile.
+//!
+//! The two panels of a *strip* take turns in memory, so that a thread reads one unbroken stream. Two short
+//! streams side by side come from memory at little over half the speed.
 
 use super::simd::{Element, LANES, Simd};
 
@@ -9,8 +12,8 @@ pub const MAX_ROWS: usize = 8;
 pub const STRIP_PANELS: usize = 2;
 /// The outputs of a tile.
 pub const STRIP: usize = STRIP_PANELS * LANES;
-/// How far ahead weights are requested: past the latency of memory, but not so far that they leave L1.
-pub const PREFETCH_BYTES: usize = 3072;
+/// How far ahead weights are requested: well past the latency of a busy memory.
+const PREFETCH_BYTES: usize = 8192;
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -19,6 +22,20 @@ pub struct Tile(pub [[[f32; LANES]; STRIP_PANELS]; MAX_ROWS]);
 impl Tile {
     pub fn row(&self, row: usize) -> &[f32] {
         self.0[row].as_flattened()
+    }
+}
+
+/// The panels that a tile of `rows` takes in one pass over a strip.
+#[inline(always)]
+pub const fn panels_at_once<S: Simd>(rows: usize) -> usize {
+    if rows * STRIP_PANELS <= S::TILE_SUMS { STRIP_PANELS } else { 1 }
+}
+
+/// Call it for each run of `bytes` in a stream of weights.
+#[inline(always)]
+pub fn prefetch_ahead<S: Simd>(simd: S, at: *const u8, bytes: usize) {
+    for line in 0..bytes.div_ceil(64) {
+        simd.prefetch_far(at.wrapping_add(PREFETCH_BYTES + 64 * line));
     }
 }
 
@@ -47,11 +64,11 @@ pub struct Strided<'a> {
     pub rows: usize,
 }
 
-/// Sets `out` to the products of each row with `strip`: two panels of floats, one after the other.
+/// Sets `out` to the products of each row with `strip`.
 pub fn multiply_floats<S: Simd, E: Element>(
     simd: S,
     inputs: Strided<'_>,
-    strip: &[[E; LANES]],
+    strip: &[[[E; LANES]; STRIP_PANELS]],
     out: &mut Tile,
 ) {
     with_rows!(simd: S, inputs.rows, float_tile::<S, E, ROWS>(simd, inputs, strip, out));
@@ -61,31 +78,28 @@ pub fn multiply_floats<S: Simd, E: Element>(
 fn float_tile<S: Simd, E: Element, const ROWS: usize>(
     simd: S,
     inputs: Strided<'_>,
-    strip: &[[E; LANES]],
+    strip: &[[[E; LANES]; STRIP_PANELS]],
     out: &mut Tile,
 ) {
-    let depth = strip.len() / STRIP_PANELS;
-    assert!((ROWS - 1) * inputs.stride + depth <= inputs.values.len());
-    for first in (0..STRIP_PANELS).step_by(S::TILE_PANELS) {
+    assert!((ROWS - 1) * inputs.stride + strip.len() <= inputs.values.len());
+    for first in (0..STRIP_PANELS).step_by(panels_at_once::<S>(ROWS)) {
         let mut sums = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
-        for step in 0..depth {
+        for (step, stored) in strip.iter().enumerate() {
+            prefetch_ahead(simd, stored.as_ptr().cast(), size_of_val(stored));
             let mut weights = [simd.splat(0.0); STRIP_PANELS];
-            for panel in 0..S::TILE_PANELS {
-                // SAFETY: the strip has `depth` steps for each panel.
-                let stored = unsafe { strip.get_unchecked((first + panel) * depth + step) };
-                simd.prefetch(stored.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES));
-                weights[panel] = E::load(simd, stored);
+            for panel in 0..panels_at_once::<S>(ROWS) {
+                weights[panel] = E::load(simd, &stored[first + panel]);
             }
             for row in 0..ROWS {
                 // SAFETY: in bounds by the assertion above.
                 let input = simd.splat(unsafe { *inputs.values.get_unchecked(row * inputs.stride + step) });
-                for panel in 0..S::TILE_PANELS {
+                for panel in 0..panels_at_once::<S>(ROWS) {
                     sums[row][panel] = simd.mul_add(input, weights[panel], sums[row][panel]);
                 }
             }
         }
         for row in 0..ROWS {
-            for panel in 0..S::TILE_PANELS {
+            for panel in 0..panels_at_once::<S>(ROWS) {
                 out.0[row][first + panel] = simd.to_array(sums[row][panel]);
             }
         }

@@ -47,7 +47,7 @@ impl Simd for Avx2 {
     type I32 = I32;
 
     const TILE_ROWS: usize = 4;
-    const TILE_PANELS: usize = 1;
+    const TILE_SUMS: usize = 4;
     const SIGNED_8_BIT_CODES: bool = true;
 
     #[inline(always)]
@@ -64,6 +64,7 @@ impl Simd for Avx2 {
 
     intrinsics! {
         fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_far(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 
         fn splat(value: f32) -> F32 { [_mm256_set1_ps(value); 2] }
         fn load(values: &[f32; LANES]) -> F32 { both!(|i| _mm256_loadu_ps(values[8 * i..].as_ptr())) }

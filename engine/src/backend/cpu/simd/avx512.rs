@@ -31,7 +31,7 @@ impl Simd for Avx512 {
     type I32 = __m512i;
 
     const TILE_ROWS: usize = 8;
-    const TILE_PANELS: usize = 2;
+    const TILE_SUMS: usize = 16;
     const SIGNED_8_BIT_CODES: bool = false;
 
     #[inline(always)]
@@ -42,6 +42,7 @@ impl Simd for Avx512 {
 
     intrinsics! {
         fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_far(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 
         fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
         fn load(values: &[f32; LANES]) -> __m512 { _mm512_loadu_ps(values.as_ptr()) }

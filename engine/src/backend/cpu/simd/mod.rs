@@ -27,9 +27,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Sixteen i32, pairs of i16, or groups of four bytes.
     type I32: Copy + Sync;
 
-    /// The rows and the vectors of outputs in a tile: as many sums as stay in registers.
+    /// The most rows in a tile, and the vectors of sums that stay in registers.
     const TILE_ROWS: usize;
-    const TILE_PANELS: usize;
+    const TILE_SUMS: usize;
     /// Whether [`Simd::dot`] takes 8-bit codes as signed, because unsigned ones would overflow it.
     const SIGNED_8_BIT_CODES: bool;
 
@@ -38,6 +38,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// A hint to start loading a cache line. The address need not be valid.
     fn prefetch(self, address: *const u8);
+    /// The same into the L2 cache, which can wait for several times as many lines at once.
+    fn prefetch_far(self, address: *const u8);
 
     fn splat(self, value: f32) -> Self::F32;
     fn load(self, values: &[f32; LANES]) -> Self::F32;

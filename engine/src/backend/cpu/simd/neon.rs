@@ -52,7 +52,7 @@ impl Simd for Neon {
     type I32 = I32;
 
     const TILE_ROWS: usize = 4;
-    const TILE_PANELS: usize = 1;
+    const TILE_SUMS: usize = 4;
     const SIGNED_8_BIT_CODES: bool = true;
 
     #[inline(always)]
@@ -64,6 +64,9 @@ impl Simd for Neon {
     intrinsics! {
         fn prefetch(address: *const u8) -> () {
             asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+        }
+        fn prefetch_far(address: *const u8) -> () {
+            asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
         }
 
         fn splat(value: f32) -> F32 { [vdupq_n_f32(value); 4] }

@@ -26,7 +26,7 @@ impl Simd for Portable {
     type I32 = I32;
 
     const TILE_ROWS: usize = 2;
-    const TILE_PANELS: usize = 1;
+    const TILE_SUMS: usize = 2;
     const SIGNED_8_BIT_CODES: bool = false;
 
     #[inline(never)]
@@ -35,6 +35,7 @@ impl Simd for Portable {
     }
 
     fn prefetch(self, _address: *const u8) {}
+    fn prefetch_far(self, _address: *const u8) {}
 
     lanewise! {
         fn splat(value: f32) -> F32 { |_| value }
