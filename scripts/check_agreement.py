@@ -9,13 +9,14 @@ etcd must be on the PATH.
 import argparse
 import json
 import random
-import re
-import statistics
 import sys
+from statistics import mean
 
 from servers import Servers, number, parser_for, print_heading, print_row
 
-USERS, REQUESTS, PROMPT_TOKENS, OUTPUT_TOKENS = 2, 12, 256, 128
+USERS, REQUESTS, PROMPT_TOKENS, OUTPUT_TOKENS = 2, 2, 256, 128
+# SmolLM2's. aiperf's --isl leaves the chat template out, and our length includes it.
+TEMPLATE_TOKENS = 30
 MOCK_TTFT_MS, MOCK_ITL_MS = 300, 5
 # What `mock-worker` calls its model.
 MODEL = "mock"
@@ -29,46 +30,44 @@ FIGURES = {
 }
 
 
-def mock(args: argparse.Namespace, servers: Servers) -> tuple[str, str]:
+def mock(args: argparse.Namespace, servers: Servers) -> tuple[str, str, int]:
     router = servers.router_over_mock(args.tokenizer, MOCK_TTFT_MS, MOCK_ITL_MS)
-    return f"Mock of {MOCK_TTFT_MS} and {MOCK_ITL_MS} ms", router.url
+    return f"Mock of {MOCK_TTFT_MS} and {MOCK_ITL_MS} ms", router.url, 1
 
 
-def model(args: argparse.Namespace, servers: Servers) -> tuple[str, str]:
+def model(args: argparse.Namespace, servers: Servers) -> tuple[str, str, int]:
     # aiperf is several processes, which would slow a server that shared a core with them.
     servers.cpus = args.cpus[:1]
-    return "Model", servers.serve([args.reprise, "serve", "-m", args.model, "-a", MODEL, "-t", 1]).url
+    # The tools send different words, which would be guessed ahead differently.
+    steady = ["--draft-max", 0]
+    return "Model", servers.serve([args.reprise, "serve", "-m", args.model, "-a", MODEL, "-t", 1, *steady]).url, 3
 
 
-def differences(args: argparse.Namespace, servers: Servers, name: str, url: str) -> list[float]:
+def turn(args: argparse.Namespace, servers: Servers, url: str) -> list[list[float]]:
+    """Each figure as we measure it and as aiperf does. We run before and after it, which cancels drift."""
     flags = f"""profile --url {url} --model {MODEL} --endpoint-type chat --streaming --concurrency {USERS}
-        --request-count {servers.scaled(REQUESTS)} --isl {PROMPT_TOKENS} --osl {OUTPUT_TOKENS}
+        --request-count {servers.scaled(2 * REQUESTS)} --isl {PROMPT_TOKENS} --osl {OUTPUT_TOKENS}
         --extra-inputs ignore_eos:true --random-seed {random.randrange(1 << 31)} --use-server-token-count
         --workers-max 1 --record-processors 1 --no-server-metrics --no-gpu-telemetry --ui none"""
-    # Ours warms the server up before it measures, and aiperf does not.
-    servers.bench(url, 1, "--prompt-tokens 64 --output-tokens 2")
+    load = f"--users {USERS} --prompt-tokens {PROMPT_TOKENS + TEMPLATE_TOKENS} --output-tokens {OUTPUT_TOKENS}"
+    before = servers.bench(url, REQUESTS, load)
     servers.client(
         [args.aiperf, *flags.split(), "--tokenizer", args.tokenizer, "--artifact-dir", servers.folder]
     )
     theirs = json.loads((servers.folder / "profile_export_aiperf.json").read_text())
-    # aiperf's --isl leaves out the chat template, and our length includes it.
-    lengths = (
-        f"--prompt-tokens {round(theirs['input_sequence_length']['avg'])} --output-tokens {OUTPUT_TOKENS}"
-    )
-    ours = servers.bench(url, REQUESTS, f"--users {USERS} {lengths}")
+    runs = [before, servers.bench(url, REQUESTS, load)]
+    return [
+        [mean(run[key]["mean"] if key.endswith("_ms") else run[key] for run in runs), theirs[other]["avg"]]
+        for key, other in FIGURES.values()
+    ]
 
-    found = []
-    for label, (key, their_key) in FIGURES.items():
-        own, other = ours[key]["mean"] if key.endswith("_ms") else ours[key], theirs[their_key]["avg"]
+
+def differences(args: argparse.Namespace, servers: Servers, name: str, url: str, turns: int) -> list[float]:
+    found, results = [], [turn(args, servers, url) for _ in range(turns)]
+    for label, pairs in zip(FIGURES, zip(*results, strict=True), strict=True):
+        own, other = map(mean, zip(*pairs, strict=True))
         found.append(own / other - 1)
         print_row([f"{name}: {label}", number(own), number(other), f"{found[-1]:+.1%}"])
-    # If these differ too, the server changed its speed, and neither tool measured wrongly.
-    log = "".join(path.read_text() for path in servers.logs.values())
-    times = [int(ms) for ms in re.findall(rf"generated={OUTPUT_TOKENS} .*?ms=(\d+)", log)]
-    other, own = statistics.mean(times[: len(times) // 2]), statistics.mean(times[len(times) // 2 :])
-    print_row(
-        [f"{name}: request in the server's log, ms", number(own), number(other), f"{own / other - 1:+.1%}"]
-    )
     return found
 
 

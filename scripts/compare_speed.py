@@ -1,92 +1,161 @@
 #!/usr/bin/env python3
-"""reprise against llama-server, on the same cores and model file, by `reprise bench run`.
+"""reprise against llama.cpp and ik_llama.cpp, on the same cores and model files, by `reprise bench run`.
 
-The servers take turns at each kind of work. llama-server runs with and without flash attention, and
-the better of its two figures counts.
+The servers take turns at each kind of work. A peer that is run with and without flash attention counts
+with the better of its two figures. reprise does not guess tokens ahead here, since random weights loop.
 """
 
+import argparse
 import json
-from collections.abc import Callable
+import subprocess
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from servers import Servers, number, parser_for, print_heading, print_row
+from servers import Server, Servers, answers, number, parser_for, peak_bytes, pinned, print_heading, print_row
 
-SLOTS, CONTEXT = 8, 4608
+SLOTS, CONTEXT, LONG_CONTEXT = 10, 4608, 33_280
 # Random weights write invalid UTF-8, to which llama-server answers 500.
-PLAIN_WORDS = {"logit_bias": [[token, 100] for token in range(1000, 1064)]}
+PLAIN_WORDS = {"logit_bias": [[token, 100] for token in range(1000, 1064)], "temperature": 0}
 
 
 @dataclass
 class Row:
     label: str
     read: Callable[[Any], float]
-    is_time: bool = False
+    is_cost: bool = False
 
 
-def prefill(label: str) -> Row:
-    return Row(
-        label, lambda run: run["tokens"]["prompt"] / run["requests"]["sent"] / run["ttft_ms"]["p50"] * 1e3
-    )
+@dataclass
+class Work:
+    requests: int
+    flags: str
+    rows: list[Row]
+    loses_a_core: bool = False
+
+
+def prefill(tokens: int) -> Row:
+    return Row(f"Prefill, {tokens:,} tokens", lambda run: 1e3 * tokens / run["ttft_ms"]["p50"])
 
 
 def decode(label: str) -> Row:
     return Row(label, lambda run: 1e3 / run["itl_ms"]["p50"])
 
 
-def generation(label: str) -> Row:
-    return Row(label, lambda run: run["generation_tokens_per_s"])
+def streams(count: int) -> Work:
+    row = Row(f"Decode, {count} streams", lambda run: count * 1e3 / run["itl_ms"]["p50"])
+    return Work(count, f"--users {count} --prompt-tokens 8 --output-tokens 96", [row])
 
 
-def serving(name: str) -> list[Row]:
-    return [
-        generation(f"{name}, generated tokens/s"),
-        Row(f"{name}, first token p50, ms", lambda run: run["ttft_ms"]["p50"], is_time=True),
-        Row(f"{name}, between chunks p99, ms", lambda run: run["chunk_gap_ms"]["p99"], is_time=True),
-    ]
+def alone(requests: int, prompt: int, output: int, *rows: Row, loses_a_core: bool = False) -> Work:
+    flags = f"--users 1 --prompt-tokens {prompt} --output-tokens {output}"
+    return Work(requests, flags, list(rows), loses_a_core)
 
 
 WORK = {
-    "prefill-100": (9, "--users 1 --prompt-tokens 100 --output-tokens 1", [prefill("Prefill, 100 tokens")]),
-    "prefill-512": (5, "--users 1 --prompt-tokens 512 --output-tokens 1", [prefill("Prefill, 512")]),
-    "long": (
-        1,
-        "--users 1 --prompt-tokens 4096 --output-tokens 128",
-        [prefill("Prefill, 4,096"), decode("Decode after 4,096")],
+    "prefill": alone(3, 512, 1, prefill(512)),
+    "long": alone(1, 4096, 64, prefill(4096), decode("Decode after 4,096")),
+    "streams": streams(8),
+    "decode": alone(3, 8, 48, decode("Decode, one stream")),
+    "chat": Work(
+        30,
+        "--scenario chat --users 10 --turns 3 --system-prompts 2 --system-tokens 900 "
+        "--prompt-tokens 32 --output-tokens 32",
+        [
+            Row("Ten chats, generated tokens/s", lambda run: run["generation_tokens_per_s"]),
+            Row("Ten chats, mean first token, ms", lambda run: run["ttft_ms"]["mean"], is_cost=True),
+            Row("Ten chats, longest pause, ms", lambda run: run["chunk_gap_ms"]["max"], is_cost=True),
+        ],
     ),
-    "decode": (3, "--users 1 --prompt-tokens 8 --output-tokens 128", [decode("Decode, one stream")]),
-    "streams": (8, "--users 8 --prompt-tokens 8 --output-tokens 128", [generation("Decode, 8 streams")]),
-    "single": (12, "--users 8", serving("Single turns")),
-    "chat": (16, "--users 4 --scenario chat --system-prompts 2", serving("Chat")),
+    "short": alone(3, 77, 1, prefill(77)),
+    "few": streams(3),
+    "crowded": alone(1, 8, 32, decode("Decode, a core taken"), loses_a_core=True),
+    "32k": alone(1, 32_768, 64, prefill(32_768), decode("Decode after 32,768")),
 }
+
+
+@dataclass
+class Contender:
+    name: str
+    server: Server
+    start_ms: float
+
+
+def start(args: argparse.Namespace, servers: Servers, model: Path) -> list[Contender]:
+    slots, context = (1, LONG_CONTEXT) if "32k" in args.only else (SLOTS, CONTEXT)
+    alike = ["-t", len(args.cpus), "-np", slots, "-ngl", 0]
+    # The peers read only GGUF, so a folder is set against the file of the same name.
+    gguf = model.with_suffix(".gguf")
+    commands = [("reprise", [args.reprise, "serve", "-m", model, *alike, "-c", context, "--draft-max", 0])]
+    for name, peer in peers(args).items():
+        command = [*peer, "-m", gguf, *alike, "-c", slots * context]
+        commands += [(name, [*command, "-fa", setting]) for setting in args.flash_attn]
+    # So that none of them waits for the disk.
+    subprocess.run(["cat", gguf, *model.glob("*")], stdout=subprocess.DEVNULL, check=True)
+    contenders = []
+    for name, command in commands:
+        began, server = time.monotonic(), servers.serve(command)
+        assert answers(f"{server.url}/completion", {"prompt": [1], "n_predict": 1} | PLAIN_WORDS), name
+        contenders.append(Contender(name, server, 1e3 * (time.monotonic() - began)))
+    return contenders
+
+
+def peers(args: argparse.Namespace) -> dict[str, list[object]]:
+    found: dict[str, list[object]] = {"llama.cpp": [args.llama_server]}
+    return found | ({"ik_llama.cpp": [args.ik_llama_server, "-rtr"]} if args.ik_llama_server else {})
+
+
+def measure(args: argparse.Namespace, model: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each row's label, with our figure and then each peer's, and how many times better ours is."""
+
+    def cells(figures: list[float], is_cost: bool) -> list[str]:
+        shown = [number(figures[0])]
+        for name in peers(args):
+            theirs = [figure for figure, it in zip(figures, contenders, strict=True) if it.name == name]
+            best = min(theirs) if is_cost else max(theirs)
+            shown += [number(best), f"{best / figures[0] if is_cost else figures[0] / best:.2f}"]
+        return shown
+
+    with Servers(args) as servers:
+        contenders = start(args, servers, model)
+        extra = json.dumps(PLAIN_WORDS, separators=(",", ":"))
+        for work in (WORK[name] for name in args.only):
+            flags = f"{work.flags} --ctx-size {LONG_CONTEXT} --timeout 1h --extra {extra}"
+            with Servers(args) as others:
+                if work.loses_a_core:
+                    others.start(["sh", "-c", "while :; do :; done"], args.cpus[-1:])
+                runs = [servers.bench(it.server.url, work.requests, flags) for it in contenders]
+            yield from ((row.label, cells(list(map(row.read, runs)), row.is_cost)) for row in work.rows)
+        yield "Start to first token, ms", cells([it.start_ms for it in contenders], is_cost=True)
+        yield "Peak memory, MB", cells([peak_bytes(it.server.process.pid) / 1e6 for it in contenders], is_cost=True)
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("model", help="a GGUF file")
+    parser.add_argument("models", nargs="+", type=Path, help="GGUF files with SmolLM2's vocabulary")
     parser.add_argument("--llama-server", required=True, help="the executable")
-    parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK))
-    parser.add_argument("--random-weights", action="store_true", help="keep the replies to plain words")
+    parser.add_argument("--ik-llama-server", help="the executable")
+    parser.add_argument("--flash-attn", nargs="+", choices=["on", "off"], default=["on", "off"])
+    parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK)[:-1])
+    parser.add_argument("--brief", action="store_true", help="a line for each model: our figures, and ratios")
     args = parser.parse_args()
-    extra = json.dumps(
-        {"temperature": 0} | (PLAIN_WORDS if args.random_weights else {}), separators=(",", ":")
-    )
 
-    with Servers(args) as servers:
-        alike = ["-m", args.model, "-t", len(args.cpus), "-np", SLOTS]
-        ours = servers.serve([args.reprise, "serve", *alike, "-c", CONTEXT, "--device", "cpu"])
-        peer = [args.llama_server, *alike, "-c", SLOTS * CONTEXT, "-ngl", 0]
-        peers = [servers.serve([*peer, "-fa", setting]) for setting in ("on", "off")]
-        print_heading(["Work", "reprise", "llama-server", "Times better"])
-        for requests, flags, rows in (WORK[name] for name in args.only):
-            flags += f" --ctx-size {CONTEXT} --extra {extra}"
-            runs = [servers.bench(server.url, requests, flags) for server in (ours, *peers)]
-            for row in rows:
-                own, *others = map(row.read, runs)
-                best = min(others) if row.is_time else max(others)
-                print_row(
-                    [row.label, number(own), number(best), f"{best / own if row.is_time else own / best:.1f}"]
-                )
+    probe = pinned([Path(args.reprise).parent / "examples/ceilings"], args.cpus)
+    for index, model in enumerate(args.models):
+        if args.brief:
+            rows = dict(measure(args, model))
+            if index == 0:
+                print_heading(["Model", *rows])
+            print_row([model.name, *(f"{row[0]} ({', '.join(row[2::2])})" for row in rows.values())])
+            continue
+        print()
+        print_heading([model.name, "reprise", *(cell for name in peers(args) for cell in (name, "×"))])
+        for label, row in measure(args, model):
+            print_row([label, *row])
+        ceilings = json.loads(subprocess.check_output(probe))
+        print("\nCeilings, G/s:", ", ".join(f"{name} {number(rate / 1e9)}" for name, rate in ceilings.items()))
 
 
 if __name__ == "__main__":

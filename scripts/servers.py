@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -55,6 +56,10 @@ class Server:
     def cpu_seconds(self) -> float:
         user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")")[-1].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_bytes(pid: int) -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
 class Servers(ExitStack):
@@ -114,7 +119,7 @@ class Servers(ExitStack):
             if ended or time.monotonic() > deadline:
                 log = self.logs[(ended or list(self.logs))[-1]].read_text(errors="replace")
                 sys.exit(f"{what} did not come up:\n{log[-2000:]}")
-            time.sleep(0.1)
+            time.sleep(0.02)
 
     def scaled(self, requests: int) -> int:
         return max(1, round(requests * self.scale))

@@ -10,12 +10,11 @@ mod text;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request};
+use axum::extract::Request;
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
-use tokio::sync::Semaphore;
 
 use crate::Config;
 use crate::cluster::Cluster;
@@ -24,7 +23,7 @@ use crate::drain::Drain;
 use crate::error::ApiError;
 use crate::gateway::Gateway;
 use crate::metrics::{Metrics, count_responses};
-use body::{LARGE_BODIES_AT_ONCE, MAX_BODY_BYTES};
+use body::LargeBodies;
 use generate::generate;
 
 #[derive(Clone)]
@@ -34,7 +33,7 @@ struct App {
     config: Config,
     drain: Drain,
     metrics: Arc<Metrics>,
-    large_bodies: Arc<Semaphore>,
+    large_bodies: LargeBodies,
 }
 
 #[derive(Clone)]
@@ -70,18 +69,10 @@ pub fn app(cluster: Arc<Cluster>, gateway: Arc<Gateway>, config: Config, drain: 
         .method_not_allowed_fallback(wrong_method);
     gateway
         .guard(routes)
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(assign_request_id))
         .layer(middleware::from_fn(in_anthropic_form))
         .layer(middleware::from_fn_with_state(metrics.clone(), count_responses))
-        .with_state(App {
-            cluster,
-            gateway,
-            config,
-            drain,
-            metrics,
-            large_bodies: Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE)),
-        })
+        .with_state(App { cluster, gateway, config, drain, metrics, large_bodies: LargeBodies::default() })
 }
 
 async fn assign_request_id(mut request: Request, next: Next) -> Response {

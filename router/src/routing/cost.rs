@@ -10,7 +10,7 @@ use super::replica::Replica;
 const COPY_SHARE_PER_CHAT: f64 = 0.5;
 /// What a token that another replica holds costs besides, on a busy cluster with a full cache: time
 /// that other requests need, and room that other chats need.
-const DUPLICATE_WEIGHT: f64 = 16.0;
+const DUPLICATE_WEIGHT: f64 = 64.0;
 /// Likewise for each token that the replica has lately taken in. The more of those, the younger is what
 /// it must evict.
 const CHURN_WEIGHT: f64 = 0.06;

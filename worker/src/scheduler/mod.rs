@@ -265,13 +265,18 @@ impl<T> Scheduler<T> {
 
     pub fn load(&self, speeds: Speeds) -> Load {
         let running = self.running.iter().map(Slot::pending).filter(|&pending| pending > 1);
-        let waiting = self.waiting.iter().map(|sequence| sequence.tokens.len()).sum::<usize>();
-        let cached = self.waiting.iter().map(|sequence| sequence.promise.cached_tokens).sum::<usize>();
+        let (mut queued, mut claimed) = (running.sum::<usize>(), self.cache.held_tokens());
+        for Sequence { tokens, awaited, promise, .. } in &self.waiting {
+            // What it shares with a running prompt has been counted with that.
+            let shared = awaited.map_or(0, |(_, shared)| shared);
+            queued += tokens.len() - shared.max(promise.cached_tokens);
+            claimed += tokens.len() - shared;
+        }
         Load {
             running: self.running.len() as u32,
             waiting: self.waiting.len() as u32,
-            queued_prefill_tokens: (running.sum::<usize>() + waiting - cached) as u64,
-            claimed_tokens: (self.cache.held_tokens() + waiting) as u64,
+            queued_prefill_tokens: queued as u64,
+            claimed_tokens: claimed as u64,
             prefill_tokens_per_second: speeds.prefill_tokens_per_second().unwrap_or(0.0),
             fetch_tokens_per_second: self.cache.fetch_tokens_per_second(speeds),
             cache_used_tokens: self.cache.used_tokens() as u64,
