@@ -40,7 +40,11 @@ def model(args: argparse.Namespace, servers: Servers) -> tuple[str, str, int]:
     servers.cpus = args.cpus[:1]
     # The tools send different words, which would be guessed ahead differently.
     steady = ["--draft-max", 0]
-    return "Model", servers.serve([args.reprise, "serve", "-m", args.model, "-a", MODEL, "-t", 1, *steady]).url, 3
+    return (
+        "Model",
+        servers.serve([args.reprise, "serve", "-m", args.model, "-a", MODEL, "-t", 1, *steady]).url,
+        3,
+    )
 
 
 def turn(args: argparse.Namespace, servers: Servers, url: str) -> list[list[float]]:
@@ -49,7 +53,9 @@ def turn(args: argparse.Namespace, servers: Servers, url: str) -> list[list[floa
         --request-count {servers.scaled(2 * REQUESTS)} --isl {PROMPT_TOKENS} --osl {OUTPUT_TOKENS}
         --extra-inputs ignore_eos:true --random-seed {random.randrange(1 << 31)} --use-server-token-count
         --workers-max 1 --record-processors 1 --no-server-metrics --no-gpu-telemetry --ui none"""
-    load = f"--users {USERS} --prompt-tokens {PROMPT_TOKENS + TEMPLATE_TOKENS} --output-tokens {OUTPUT_TOKENS}"
+    load = (
+        f"--users {USERS} --prompt-tokens {PROMPT_TOKENS + TEMPLATE_TOKENS} --output-tokens {OUTPUT_TOKENS}"
+    )
     before = servers.bench(url, REQUESTS, load)
     servers.client(
         [args.aiperf, *flags.split(), "--tokenizer", args.tokenizer, "--artifact-dir", servers.folder]

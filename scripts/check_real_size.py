@@ -8,7 +8,6 @@ import itertools
 import json
 import os
 import pty
-import re
 import shutil
 import subprocess
 import sys
@@ -22,7 +21,18 @@ from typing import Any
 
 import torch
 from empty_models import empty_model, write_safetensors
-from servers import DIRECT, HOST, answers, free_port, number, parser_for, pinned, print_heading, print_row
+from servers import (
+    DIRECT,
+    HOST,
+    answers,
+    free_port,
+    number,
+    parser_for,
+    peak_bytes,
+    pinned,
+    print_heading,
+    print_row,
+)
 
 SIZES = {"hidden_size": 2560, "intermediate_size": 9216, "num_hidden_layers": 32, "num_key_value_heads": 4}
 TOKENIZER = Path(__file__).parent.parent / "tests/fixtures/llama/tokenizer.json"
@@ -63,9 +73,7 @@ def measure(command: list[str], size: int, prompt_tokens: int) -> list[str]:
                 time.sleep(0.1)
             seconds, prompt = time.monotonic() - start, list(range(prompt_tokens))
             complete(url, prompt[-3:], 1)
-            peak = 1024 * int(
-                re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[0]
-            )
+            peak = peak_bytes(server.pid)
             cold, warm = complete(url, prompt, 8), complete(url, prompt, 8)
             assert cold["tokens"] == warm["tokens"] and warm["timings"]["prompt_n"] == 1
         finally:

@@ -129,7 +129,10 @@ def measure(args: argparse.Namespace, model: Path) -> Iterator[tuple[str, list[s
                 runs = [servers.bench(it.server.url, work.requests, flags) for it in contenders]
             yield from ((row.label, cells(list(map(row.read, runs)), row.is_cost)) for row in work.rows)
         yield "Start to first token, ms", cells([it.start_ms for it in contenders], is_cost=True)
-        yield "Peak memory, MB", cells([peak_bytes(it.server.process.pid) / 1e6 for it in contenders], is_cost=True)
+        yield (
+            "Peak memory, MB",
+            cells([peak_bytes(it.server.process.pid) / 1e6 for it in contenders], is_cost=True),
+        )
 
 
 def main() -> None:
@@ -155,7 +158,9 @@ def main() -> None:
         for label, row in measure(args, model):
             print_row([label, *row])
         ceilings = json.loads(subprocess.check_output(probe))
-        print("\nCeilings, G/s:", ", ".join(f"{name} {number(rate / 1e9)}" for name, rate in ceilings.items()))
+        print(
+            "\nCeilings, G/s:", ", ".join(f"{name} {number(rate / 1e9)}" for name, rate in ceilings.items())
+        )
 
 
 if __name__ == "__main__":

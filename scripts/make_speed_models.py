@@ -2,6 +2,7 @@
 """Writes random weights at the layer sizes of published models, for timing every family and type.
 
     1b-q8_0.gguf, 1b-q4_k_m.gguf    all the layers of Llama-3.2-1B
+    long.gguf                       three layers of SmolLM2-135M, for long contexts
     families/NAME.gguf              a few layers of a model of each family, in Q8_0 (see speed_sizes.py)
     types/TYPE.gguf, types/bf16/    four layers of the 1B, all in one type; and as a Hugging Face folder
 
@@ -17,13 +18,14 @@ from pathlib import Path
 
 import transformers
 from servers import print_heading, print_row
-from speed_sizes import FAMILIES, ONE_B, ONE_B_SHORT, TYPES
+from speed_sizes import FAMILIES, ONE_B, ONE_B_SHORT, SMALL_SHORT, TYPES
 
 # Each has its sizes and its GGUF type, which a folder lacks.
 OUTPUTS = {
     **{f"1b-{kind}.gguf": (ONE_B, kind) for kind in ["q4_k_m", "q8_0"]},
     **{f"families/{name}.gguf": (cut, "q8_0") for name, cut in FAMILIES.items()},
     **{f"types/{kind}.gguf": (ONE_B_SHORT, kind) for kind in TYPES},
+    "long.gguf": (SMALL_SHORT, "q8_0"),
     "types/bf16": (ONE_B_SHORT, ""),
 }
 

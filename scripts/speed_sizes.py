@@ -48,6 +48,8 @@ def mamba2(pattern: str, heads: int) -> Settings:
 
 ONE_B = Cut("Llama-3.2-1B", 16, 16, sized("llama", 2048, 8192, (32, 8, 64), rope_theta=5e5, **TIED))
 ONE_B_SHORT = replace(ONE_B, layers=4)
+# Small enough that a slow server gets through 32K tokens in minutes.
+SMALL_SHORT = Cut("SmolLM2-135M", 3, 30, sized("llama", 576, 1536, (9, 3, 64), rope_theta=1e5, **TIED))
 LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 48, "long_factor": [2.0] * 48}
 
 FAMILIES = {

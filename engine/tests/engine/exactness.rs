@@ -142,6 +142,20 @@ fn batching_chunking_resuming_threads_and_kernels_change_no_bit() {
     }
 }
 
+/// Short enough for an emulator. `.ci/arm` compares what it prints on two architectures.
+#[test]
+fn every_instruction_set_gives_the_same_bits() {
+    let (tokens, mut digest) = (Vec::from_iter((0..75).map(|at| at * 7 % 50)), blake3::Hasher::new());
+    for model in models() {
+        let run =
+            |kernels| logits_at(&mut *load(model, Device::Cpu(kernels), 2), &tokens, &[66, 67, 69, 72, 74]);
+        let runs = Vec::from_iter(Kernels::available().map(|kernels| bits(&run(kernels).concat())));
+        assert!(runs.iter().all(|run| *run == runs[0]), "{model}");
+        digest.update(bytemuck::cast_slice(&runs[0]));
+    }
+    println!("digest {} by {:?}", digest.finalize(), Vec::from_iter(Kernels::available()));
+}
+
 #[test]
 fn the_same_weights_give_the_same_bits_however_they_are_stored() {
     let run = |model| logits_at(&mut *load(model, "cpu".parse().unwrap(), 1), &[3, 1, 4], &[0]).concat();
