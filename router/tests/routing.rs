@@ -275,11 +275,11 @@ fn stays(warm: Load, cold: Load) -> bool {
 fn a_chat_puts_up_with_a_queue_when_caches_are_full_unless_it_can_be_pulled_or_would_not_fit() {
     let roomy = Load { running: 2, cache_capacity_tokens: 50_000, ..Load::default() };
     let full = Load { cache_used_tokens: 50_000, ..roomy };
-    let queued = |load| Load { queued_prefill_tokens: 10_000, ..load };
+    let queued = |load| Load { queued_prefill_tokens: 40_000, ..load };
     assert!(!stays(queued(roomy), roomy));
     assert!(stays(queued(full), full));
     assert!(!stays(queued(full), Load { fetch_tokens_per_second: 1e6, ..full }));
-    assert!(!stays(Load { claimed_tokens: 55_000, ..full }, full));
+    assert!(!stays(Load { claimed_tokens: 90_000, ..full }, full));
 }
 
 #[test]
