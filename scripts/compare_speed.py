@@ -55,10 +55,13 @@ def alone(requests: int, prompt: int, output: int, *rows: Row, loses_a_core: boo
 
 
 WORK = {
+    "decode": alone(3, 8, 48, decode("Decode, one stream")),
+    "crowded": alone(1, 8, 32, decode("Decode, a core taken"), loses_a_core=True),
+    "few": streams(3),
+    "streams": streams(8),
+    "short": alone(3, 77, 1, prefill(77)),
     "prefill": alone(3, 512, 1, prefill(512)),
     "long": alone(1, 4096, 64, prefill(4096), decode("Decode after 4,096")),
-    "streams": streams(8),
-    "decode": alone(3, 8, 48, decode("Decode, one stream")),
     "chat": Work(
         30,
         "--scenario chat --users 10 --turns 3 --system-prompts 2 --system-tokens 900 "
@@ -69,11 +72,10 @@ WORK = {
             Row("Ten chats, longest pause, ms", lambda run: run["chunk_gap_ms"]["max"], is_cost=True),
         ],
     ),
-    "short": alone(3, 77, 1, prefill(77)),
-    "few": streams(3),
-    "crowded": alone(1, 8, 32, decode("Decode, a core taken"), loses_a_core=True),
     "32k": alone(1, 32_768, 64, prefill(32_768), decode("Decode after 32,768")),
 }
+# What earlier work has left in ik_llama.cpp's cache slows it down, so these get servers of their own.
+HEAVY = ["long", "chat", "32k"]
 
 
 @dataclass
@@ -118,21 +120,21 @@ def measure(args: argparse.Namespace, model: Path) -> Iterator[tuple[str, list[s
             shown += [number(best), f"{best / figures[0] if is_cost else figures[0] / best:.2f}"]
         return shown
 
-    with Servers(args) as servers:
-        contenders = start(args, servers, model)
-        extra = json.dumps(PLAIN_WORDS, separators=(",", ":"))
-        for work in (WORK[name] for name in args.only):
-            flags = f"{work.flags} --ctx-size {LONG_CONTEXT} --timeout 1h --extra {extra}"
-            with Servers(args) as others:
-                if work.loses_a_core:
-                    others.start(["sh", "-c", "while :; do :; done"], args.cpus[-1:])
-                runs = [servers.bench(it.server.url, work.requests, flags) for it in contenders]
-            yield from ((row.label, cells(list(map(row.read, runs)), row.is_cost)) for row in work.rows)
-        yield "Start to first token, ms", cells([it.start_ms for it in contenders], is_cost=True)
-        yield (
-            "Peak memory, MB",
-            cells([peak_bytes(it.server.process.pid) / 1e6 for it in contenders], is_cost=True),
-        )
+    extra = json.dumps(PLAIN_WORDS, separators=(",", ":"))
+    light = [name for name in args.only if name not in HEAVY]
+    for names in filter(None, [light, *([name] for name in HEAVY if name in args.only)]):
+        with Servers(args) as servers:
+            contenders = start(args, servers, model)
+            for work in (WORK[name] for name in names):
+                flags = f"{work.flags} --ctx-size {LONG_CONTEXT} --timeout 1h --extra {extra}"
+                with Servers(args) as others:
+                    if work.loses_a_core:
+                        others.start(["sh", "-c", "while :; do :; done"], args.cpus[-1:])
+                    runs = [servers.bench(it.server.url, work.requests, flags) for it in contenders]
+                yield from ((row.label, cells(list(map(row.read, runs)), row.is_cost)) for row in work.rows)
+            peaks = [peak_bytes(it.server.process.pid) / 1e6 for it in contenders]
+    yield "Start to first token, ms", cells([it.start_ms for it in contenders], is_cost=True)
+    yield "Peak memory, MB", cells(peaks, is_cost=True)
 
 
 def main() -> None:
