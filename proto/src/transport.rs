@@ -18,6 +18,8 @@ use crate::worker_server::{Worker, WorkerServer};
 const MAX_MESSAGE_BYTES: usize = 128 << 20;
 /// Each stream has its own limit. A shared one would let slow clients silence the advertisements.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+/// So that a long prompt goes in one write, and not in dozens of 16 KiB.
+const FRAME_BYTES: u32 = 1 << 20;
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -80,6 +82,7 @@ pub fn connect_in_process(worker: impl Worker) -> Client {
 /// The listening end, to which [`service`] is added.
 pub fn server() -> Server {
     Server::builder()
+        .max_frame_size(FRAME_BYTES)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
 }

@@ -81,6 +81,7 @@ impl Positions {
     pub fn depths(&self, prompt: &HashedPrompt, replicas: usize) -> Depths {
         let mut depths = vec![0; replicas];
         let mut settled = vec![0_u64; replicas.div_ceil(64)];
+        let mut unsettled = replicas;
         for entry in self.candidates(prompt) {
             for &(word, bits) in self.holders.get(&entry.hash).into_iter().flatten() {
                 let mut fresh = bits & !settled[word];
@@ -88,7 +89,11 @@ impl Positions {
                 while fresh != 0 {
                     depths[word * 64 + fresh.trailing_zeros() as usize] = entry.depth;
                     fresh &= fresh - 1;
+                    unsettled -= 1;
                 }
+            }
+            if unsettled == 0 {
+                break;
             }
         }
         Depths(depths)

@@ -35,13 +35,13 @@ pub fn cheapest<'a, T>(
     fork: Fork,
     may_pull: impl Fn(&T, &T) -> bool,
 ) -> &'a Candidate<'a, T> {
-    let (mut fastest, mut busy) = (0.0_f64, 0.0);
+    let (mut quickest, mut busy) = (f64::MAX, 0.0);
     for Candidate { replica, .. } in candidates {
-        fastest = fastest.max(replica.speed.unwrap_or(0.0));
+        quickest = replica.pace.filter(|&pace| pace < quickest).unwrap_or(quickest);
         // The share of its time that a queue with this many in it is at work.
         busy += f64::from(replica.requests()) / f64::from(replica.requests() + 1);
     }
-    busy /= candidates.len() as f64;
+    let (busy, top_speed) = (busy / candidates.len() as f64, quickest.recip());
     let chats = |candidate: &Candidate<'_, T>| {
         candidate.replica.chats + if candidate.id == warmest.id { fork.uncounted_chats() } else { 0.0 }
     };
@@ -55,18 +55,25 @@ pub fn cheapest<'a, T>(
         let work =
             (length - warmest.cached) as f64 + lacking * weight * if is_pulled { PULL_SHARE } else { 1.0 };
         // Speed scales only the wait. It is noisy, and must not decide between idle replicas.
-        let wait = wait(replica, length) * replica.speed.map_or(1.0, |speed| fastest / speed);
+        let wait = wait(replica, length) * replica.pace.map_or(1.0, |pace| pace * top_speed);
         (work + wait + CHURN_WEIGHT * pressure * replica.written) * f64::from(replica.requests() + 1)
     };
-    let costed = candidates.iter().map(|candidate| (cost(candidate), candidate));
-    let best = costed
-        .min_by(|(a_cost, a), (b_cost, b)| a_cost.total_cmp(b_cost).then(chats(a).total_cmp(&chats(b))));
-    best.expect("the warmest is a candidate").1
+    let (mut least, mut best) = (f64::INFINITY, &candidates[0]);
+    for candidate in candidates {
+        let cost = cost(candidate);
+        if cost < least || cost == least && chats(candidate) < chats(best) {
+            (least, best) = (cost, candidate);
+        }
+    }
+    best
 }
 
 /// For others' prompts, for a slot, and for room in the cache.
 fn wait<T>(replica: &Replica<T>, length: usize) -> f64 {
-    let turns = f64::from((replica.requests() + 1).saturating_sub(replica.slots)) / f64::from(replica.slots);
+    let turns = replica
+        .requests()
+        .checked_sub(replica.slots)
+        .map_or(0.0, |ahead| f64::from(ahead + 1) / f64::from(replica.slots));
     let overflow = (replica.claimed() + length).saturating_sub(replica.capacity);
     replica.queued() as f64 + turns * SLOT_TURN_TOKENS + overflow as f64 * OVERFLOW_WEIGHT
 }

@@ -24,6 +24,8 @@ const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// Of what a replica has lately been sent, which is faded in ticks.
 const HALF_LIFE: Duration = Duration::from_secs(60);
 const FADE_TICK: Duration = Duration::from_secs(1);
+/// The positions in a prompt that are credited from its dispatch. The replica advertises them all a step later.
+const MAX_EXPECTED: usize = 32;
 
 /// Routes among one model's replicas, each labelled with a `T`. `now` counts from any fixed start.
 pub struct Routing<T> {
@@ -58,7 +60,7 @@ struct Dispatch {
     prompt_tokens: usize,
     /// Those still to be evaluated; `None` once they have been.
     queued: Option<usize>,
-    /// What the replica will advertise for this prompt.
+    /// Some of what the replica will advertise for this prompt.
     expected: Vec<CacheEntry>,
 }
 
@@ -179,7 +181,10 @@ impl<T> Routing<T> {
     }
 
     fn dispatch(&mut self, id: ReplicaId, prompt: &HashedPrompt, cached: usize) -> Ticket {
-        let (prompt_tokens, expected) = (prompt.tokens().len(), prompt.entries_after(cached));
+        let (prompt_tokens, all) = (prompt.tokens().len(), prompt.entries_after(cached));
+        let expected = Vec::from_iter(
+            all.chunks(all.len().div_ceil(MAX_EXPECTED).max(1)).flat_map(|run| run.last().copied()),
+        );
         let uncached = prompt_tokens - cached;
         self.index.expect(id, &expected);
         self.replica(id).dispatched(prompt_tokens, uncached);

@@ -20,8 +20,8 @@ pub struct Replica<T> {
     queued: Tokens,
     /// The cache that running and waiting requests need.
     claimed: Tokens,
-    /// Prompt tokens a second, once measured.
-    pub speed: Option<f64>,
+    /// Seconds for a prompt token, once measured.
+    pub pace: Option<f64>,
     /// Whether it fetches a prefix quicker than it evaluates it.
     pub pulls: bool,
     /// In tokens, and the share of that in use.
@@ -51,7 +51,7 @@ impl<T> Replica<T> {
             foreign_requests: 0,
             queued: Tokens::default(),
             claimed: Tokens::default(),
-            speed: None,
+            pace: None,
             pulls: false,
             capacity: usize::MAX,
             fullness: 0.0,
@@ -70,7 +70,7 @@ impl<T> Replica<T> {
         let evaluated = load.prompt_tokens.saturating_sub(load.reused_tokens);
         self.written +=
             evaluated.saturating_sub(self.evaluated.replace(evaluated).unwrap_or(evaluated)) as f64;
-        self.speed = Some(f64::from(load.prefill_tokens_per_second)).filter(|speed| speed.is_normal());
+        self.pace = Some(f64::from(load.prefill_tokens_per_second).recip()).filter(|pace| pace.is_normal());
         self.pulls = load.fetch_tokens_per_second > load.prefill_tokens_per_second;
         if let capacity @ 1.. = load.cache_capacity_tokens {
             (self.capacity, self.fullness) =
