@@ -16,7 +16,7 @@ from typing import Any
 
 from servers import Server, Servers, answers, number, parser_for, peak_bytes, pinned, print_heading, print_row
 
-SLOTS, CONTEXT, LONG_CONTEXT = 10, 4608, 33_280
+SLOTS, CONTEXT, LONG_CONTEXT = 10, 4608, 32_768
 # Random weights write invalid UTF-8, to which llama-server answers 500.
 PLAIN_WORDS = {"logit_bias": [[token, 100] for token in range(1000, 1064)], "temperature": 0}
 
@@ -72,7 +72,7 @@ WORK = {
             Row("Ten chats, longest pause, ms", lambda run: run["chunk_gap_ms"]["max"], is_cost=True),
         ],
     ),
-    "32k": alone(1, 32_768, 64, prefill(32_768), decode("Decode after 32,768")),
+    "32k": alone(1, 32_000, 64, prefill(32_000), decode("Decode after 32,000")),
 }
 # What earlier work has left in ik_llama.cpp's cache slows it down, so these get servers of their own.
 HEAVY = ["long", "chat", "32k"]
