@@ -27,7 +27,7 @@ impl PrefixHash {
         for (slot, token) in bytes.chunks_exact_mut(4).zip(tokens) {
             slot.copy_from_slice(&token.to_le_bytes());
         }
-        // Several times quicker than BLAKE3 on so few bytes, and unlike quicker ones it cannot be run backwards.
+        // Several times quicker than BLAKE3 on so few bytes. Quicker ones are easily run backwards.
         Self(SipHasher24::new_with_keys(self.0, 0).hash(&bytes[..4 * tokens.len()]))
     }
 
