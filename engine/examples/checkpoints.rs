@@ -17,7 +17,7 @@ fn prefill(engine: &mut dyn Engine, spacing: Option<usize>) -> Result<f64, Box<d
     let (mut batch, start) = (Batch::default(), Instant::now());
     for (position, tokens) in (0..).step_by(CHUNK).zip(tokens.chunks(CHUNK)) {
         batch.clear();
-        batch.push(tokens, position, (0..).map(PageId), true);
+        batch.push(tokens, position, (0..).map(PageId), 1);
         batch.set_window_pages(0, (0..).map(PageId));
         batch.set_state(PageId(0));
         if let Some(spacing) = spacing {

@@ -28,7 +28,7 @@ fn rate(
             let token = |index: usize| ((index * streams + stream) * 7919 % vocab_size) as u32;
             let tokens: Vec<_> = (position..position + chunk).map(token).collect();
             let pages = ((stream * PAGES_PER_STREAM) as u32..).map(PageId);
-            batch.push(&tokens, position, pages.clone(), true);
+            batch.push(&tokens, position, pages.clone(), 1);
             batch.set_window_pages(0, pages);
             batch.set_state(PageId(stream as u32));
         }

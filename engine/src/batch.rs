@@ -76,38 +76,32 @@ impl Batch {
         self.chunks.clear();
     }
 
-    /// Adds `tokens` at `position` of the sequence whose pages, from its start, are `pages`.
-    /// No other chunk may write to the same pages.
+    /// Adds `tokens` at `position` of the sequence whose pages, from its start, are `pages`, with logits
+    /// for the last `outputs` of them. No other chunk may write to the same pages.
     pub fn push(
         &mut self,
         tokens: &[u32],
         position: usize,
         pages: impl IntoIterator<Item = PageId>,
-        wants_logits: bool,
+        outputs: usize,
     ) {
         let (first_row, first_page) = (self.tokens.len(), self.pages.len());
         let page_count = (position + tokens.len()).div_ceil(PAGE_TOKENS);
         self.tokens.extend_from_slice(tokens);
         self.pages.extend(pages.into_iter().take(page_count));
         assert!(!tokens.is_empty(), "a chunk needs tokens");
+        assert!(outputs <= tokens.len(), "a chunk has logits only for its own tokens");
         assert_eq!(self.pages.len() - first_page, page_count, "a chunk needs a page for every position");
         self.chunks.push(Chunk {
             rows: first_row..self.tokens.len(),
             position,
-            outputs: wants_logits.into(),
+            outputs,
             first_window_page: 0,
             state: None,
             pages: first_page..self.pages.len(),
             window_pages: self.window_pages.len()..self.window_pages.len(),
             saves: self.saves.len()..self.saves.len(),
         });
-    }
-
-    /// Has the last chunk give logits for its last `count` tokens.
-    pub fn set_outputs(&mut self, count: usize) {
-        let chunk = self.chunks.last_mut().expect("a chunk was pushed");
-        assert!(count <= chunk.rows.len(), "a chunk has logits only for its own tokens");
-        chunk.outputs = count;
     }
 
     /// Gives the last chunk its window pages, from the `first`th of the sequence to the chunk's end.
@@ -139,8 +133,7 @@ impl Batch {
         self.clear();
         for chunk in whole.chunks.iter().filter(|chunk| chunk.outputs > 0) {
             let tokens = &whole.tokens[chunk.output_rows()];
-            self.push(tokens, chunk.end() - tokens.len(), whole.pages(chunk).iter().copied(), true);
-            self.set_outputs(tokens.len());
+            self.push(tokens, chunk.end() - tokens.len(), whole.pages(chunk).iter().copied(), tokens.len());
             if !chunk.window_pages.is_empty() {
                 self.set_window_pages(chunk.first_window_page, whole.window_pages(chunk).iter().copied());
             }

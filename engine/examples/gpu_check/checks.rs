@@ -14,7 +14,7 @@ fn batch(engine: &dyn Engine, chunks: impl IntoIterator<Item = Range<usize>>) ->
     let mut batch = Batch::default();
     for (stream, positions) in chunks.into_iter().enumerate() {
         let pages = ((stream * PAGES_PER_STREAM) as u32..).map(PageId);
-        batch.push(&tokens(engine, stream, positions.clone()), positions.start, pages, true);
+        batch.push(&tokens(engine, stream, positions.clone()), positions.start, pages, 1);
     }
     batch
 }

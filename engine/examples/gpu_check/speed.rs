@@ -25,7 +25,7 @@ fn run(engine: &mut dyn Engine, streams: Range<usize>, positions: Range<usize>, 
         batch.clear();
         for stream in streams.clone() {
             let pages = ((stream * PAGES_PER_STREAM) as u32..).map(PageId);
-            batch.push(&tokens(engine, stream, position..position + chunk), position, pages, true);
+            batch.push(&tokens(engine, stream, position..position + chunk), position, pages, 1);
         }
         engine.forward_top(&batch, 1)?;
     }

@@ -59,6 +59,9 @@ pub trait Backend: Extended<Self> + Sized {
     /// Changes whenever the backend would compute different bits.
     fn numerics_id(&self) -> String;
 
+    /// Has the CPU multiply 16-bit weights that are loaded from now on in f32, at half the speed.
+    fn require_f32(&mut self) {}
+
     /// Loads `parts`, which have the same inputs but perhaps not the same type, as one matrix.
     fn matrix(&mut self, parts: &[Tensor]) -> Result<Self::Matrix>;
 

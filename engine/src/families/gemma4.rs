@@ -14,6 +14,8 @@ use crate::layers::{Attention, FeedForward, Injection, Join, Layer, LayerInputs,
 type Kinds = [Option<Heads>; 2];
 
 pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
+    // Its attention scores are not scaled down, so each layer magnifies the errors of those before.
+    loader.require_f32();
     let rope = json!({"rope_type": "proportional", "partial_rotary_factor": 0.25});
     loader.defaults = json!({
         "num_attention_heads": 8, "head_dim": 256, "max_position_embeddings": 131_072, "sliding_window": 512,

@@ -65,6 +65,11 @@ impl<'a, B: Backend> Loader<'a, B> {
         })
     }
 
+    /// For a family that magnifies rounding errors.
+    pub fn require_f32(&mut self) {
+        self.backend.require_f32();
+    }
+
     /// Whichever of the two goes with the format of the files.
     pub fn pick<T>(&self, hugging_face: T, gguf: T) -> T {
         match self.files.format() {

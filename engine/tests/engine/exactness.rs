@@ -107,8 +107,7 @@ pub fn run_ragged_batches(
             let end = *done + rng.random_range(1..=most);
             let outputs = [0, 1, 1, 1, 5][rng.random_range(0..5)].min(end - *done);
             let first = first_window_page(engine, *done);
-            batch.push(&sequence.tokens[*done..end], *done, pages.iter().copied(), true);
-            batch.set_outputs(outputs);
+            batch.push(&sequence.tokens[*done..end], *done, pages.iter().copied(), outputs);
             batch.set_window_pages(first, pages[first..].iter().copied());
             batch.set_state(*state);
             for _ in 0..rng.random_range(0..4) {

@@ -55,7 +55,7 @@ fn relative_error(ours: &[f32], truth: &[f32]) -> f64 {
 fn decode_step(streams: u32, position: usize) -> Batch {
     let mut batch = Batch::default();
     for stream in 0..streams {
-        batch.push(&[stream * 7 + position as u32], position, (2 * stream..).map(PageId), true);
+        batch.push(&[stream * 7 + position as u32], position, (2 * stream..).map(PageId), 1);
         batch.set_window_pages(0, (2 * stream..).map(PageId));
         batch.set_state(PageId(stream));
     }

@@ -47,7 +47,7 @@ fn first_window_page(engine: &dyn Engine, position: usize) -> usize {
 /// Evaluates `tokens[start..]` as one chunk, of a sequence that has the first items of each pool.
 fn evaluate(engine: &mut dyn Engine, tokens: &[u32], start: usize) -> Vec<f32> {
     let (mut batch, first) = (Batch::default(), first_window_page(engine, start));
-    batch.push(&tokens[start..], start, (0..).map(PageId), true);
+    batch.push(&tokens[start..], start, (0..).map(PageId), 1);
     batch.set_window_pages(first, (first as u32..).map(PageId));
     batch.set_state(PageId(0));
     engine.forward(&batch).unwrap().to_vec()

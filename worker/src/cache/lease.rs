@@ -151,8 +151,7 @@ impl Cache {
         self.plan_marks(lease, lease.tokens + tokens.len());
         let nodes = lease.path.iter().map(|&node| &self.tree[node]);
         let pages = nodes.clone().map(|node| node.page).chain(lease.spare_pages.iter().copied());
-        batch.push(tokens, lease.tokens, pages, false);
-        batch.set_outputs(outputs);
+        batch.push(tokens, lease.tokens, pages, outputs);
         if self.footprint.has(Pool::WindowPages) {
             let first = self.footprint.first_window_page(lease.tokens);
             let held = nodes.skip(first).map(|node| node.window.expect("a lease holds its window").page);

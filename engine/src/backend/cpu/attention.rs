@@ -3,15 +3,17 @@
 //! The queries that share a key head are lined up token by token, so that each key is loaded once for
 //! a whole tile of them, in decoding too.
 
+use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
 use super::Rows;
 use super::memory::{Divided, grow};
 use super::pages::Pages;
 use super::pairs::{self, Pair};
+use super::partial::Partial;
 use super::pool::Pool;
 use super::simd::Simd;
-use super::span::{Partial, Queries, SPAN_TOKENS, Scores, Span};
+use super::span::{Queries, SPAN_TOKENS, Scores, Span};
 use super::tile::{MAX_ROWS, with_rows};
 use crate::backend::Heads;
 use crate::batch::Chunk;
@@ -141,7 +143,7 @@ impl Attention {
             self.places.extend((chunk.position..chunk.end()).map(place));
         }
         let (group, pair_count, scale) =
-            (heads.group(), heads.size.div_ceil(2), heads.scale() * layer.sharpness);
+            (heads.group(), heads.size.div_ceil(2), heads.scale() * layer.sharpness * LOG2_E);
         let codes = Divided::new(grow(&mut self.queries, qkv.count * heads.queries * pair_count));
         let scales = Divided::new(grow(&mut self.query_scales, qkv.count * heads.queries));
         let (workspaces, writer) = (Divided::new(&mut self.workspaces), pages.writer());

@@ -1,4 +1,4 @@
-//! Activations made ready for a product: normalised, and quantized if the weights are.
+//! Activations made ready for a product: normalised, and in the type that the weights call for.
 //!
 //! Each row is treated alone, so nothing here depends on the rest of the batch.
 
@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use super::Cpu;
 use super::formats::BLOCK;
+use super::halves::{self, GROUP, Narrowed};
 use super::memory::{Divided, grow};
+use super::pairs::Pair;
 use super::pool::Pool;
 use super::simd::{LANES, Simd};
 use super::tile::Strided;
@@ -54,6 +56,7 @@ impl InputBlock {
 #[derive(Clone, Copy, Default)]
 pub struct Forms {
     pub floats: bool,
+    pub pairs: bool,
     pub quantized: bool,
 }
 
@@ -69,6 +72,8 @@ pub struct Inputs {
     pub bands: Vec<Band>,
     tiles: Vec<Range<usize>>,
     floats: Vec<f32>,
+    pairs: Vec<Pair>,
+    pair_scales: Vec<f32>,
     /// Tile by tile; within a tile, block by block; within a block, row by row.
     blocks: Vec<InputBlock>,
 }
@@ -108,6 +113,9 @@ impl Inputs {
         let floats =
             Divided::new(grow(&mut self.floats, if forms.floats { count } else { pool.threads() } * stride));
         let blocks = Divided::new(grow(&mut self.blocks, count * row_blocks));
+        let (narrowed, groups) = (if forms.pairs { count } else { 0 }, width.div_ceil(GROUP));
+        let pairs = Divided::new(grow(&mut self.pairs, narrowed * pair_stride(width)));
+        let pair_scales = Divided::new(grow(&mut self.pair_scales, narrowed * groups));
         pool.run(self.tiles.len(), |tile, thread| {
             let (first, rows) = (self.tiles[tile].start, self.tiles[tile].len());
             // SAFETY: each task takes the rows of its own tile.
@@ -129,6 +137,17 @@ impl Inputs {
                         } else if forms.floats {
                             copy.copy_from_slice(values);
                         }
+                        if forms.pairs {
+                            let at = first + row;
+                            // SAFETY: the row is the task's own.
+                            let (codes, scales) = unsafe {
+                                (
+                                    pairs.part(at * pair_stride(width), width.div_ceil(2)),
+                                    pair_scales.part(at * groups, groups),
+                                )
+                            };
+                            halves::narrow_row(simd, values, codes, scales);
+                        }
                         if forms.quantized {
                             for (block, values) in values.as_chunks::<BLOCK>().0.iter().enumerate() {
                                 blocks[block * rows + row] = quantize(simd, values);
@@ -145,6 +164,11 @@ impl Inputs {
         Strided { values: &self.floats[first * self.stride()..], stride: self.stride(), rows }
     }
 
+    pub fn narrowed(&self, first: usize) -> Narrowed<'_> {
+        let (stride, groups) = (pair_stride(self.width), self.width.div_ceil(GROUP));
+        Narrowed { codes: &self.pairs[first * stride..], stride, scales: &self.pair_scales[first * groups..] }
+    }
+
     pub fn blocks(&self, first: usize, rows: usize) -> &[InputBlock] {
         let row_blocks = self.width / BLOCK;
         &self.blocks[first * row_blocks..][..rows * row_blocks]
@@ -154,6 +178,11 @@ impl Inputs {
     fn stride(&self) -> usize {
         self.width + LANES
     }
+}
+
+/// Padded like [`Inputs::stride`].
+fn pair_stride(width: usize) -> usize {
+    width.div_ceil(2) + LANES
 }
 
 #[inline(always)]

@@ -2,9 +2,11 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use super::formats::{Format, match_dtype};
+use super::formats::match_dtype;
+use super::halves;
 use super::inputs::{Forms, Inputs};
 use super::memory::{Allocation, Arena, Divided};
+use super::packing::Packing;
 use super::pool::Pool;
 use super::quantized;
 use super::simd::{Element, LANES, Simd};
@@ -22,7 +24,7 @@ pub struct Matrix {
 
 /// Outputs of one type, padded with zeros to whole strips.
 struct Part {
-    dtype: DType,
+    packing: Packing,
     outputs: usize,
     strip_bytes: usize,
     packed: Allocation,
@@ -32,17 +34,26 @@ struct Part {
 pub struct Strip<'a> {
     pub first_output: usize,
     pub outputs: usize,
-    dtype: DType,
+    packing: Packing,
     bytes: &'a [u8],
     bias: Option<&'a [f32]>,
 }
 
 impl Matrix {
-    pub fn load(tensors: &[Tensor], arena: &mut Arena, pool: &mut Pool) -> Result<Self> {
+    pub fn load<S: Simd>(
+        simd: S,
+        tensors: &[Tensor],
+        needs_f32: bool,
+        arena: &mut Arena,
+        pool: &mut Pool,
+    ) -> Result<Self> {
         Ok(Self {
             inputs: tensors[0].columns(),
             outputs: tensors.iter().map(Tensor::rows).sum(),
-            parts: tensors.iter().map(|tensor| Part::load(tensor, arena, pool)).collect::<Result<_>>()?,
+            parts: tensors
+                .iter()
+                .map(|tensor| Part::load(simd, tensor, needs_f32, arena, pool))
+                .collect::<Result<_>>()?,
             bias: Vec::new(),
         })
     }
@@ -56,7 +67,11 @@ impl Matrix {
     pub fn input_forms<'a>(matrices: impl Iterator<Item = &'a Self>) -> Forms {
         let mut forms = Forms::default();
         for part in matrices.flat_map(|matrix| &matrix.parts) {
-            *(if part.dtype.is_quantized() { &mut forms.quantized } else { &mut forms.floats }) = true;
+            match part.packing {
+                Packing { is_narrowed: true, .. } => forms.pairs = true,
+                Packing { dtype, .. } if dtype.is_quantized() => forms.quantized = true,
+                _ => forms.floats = true,
+            }
         }
         forms
     }
@@ -72,7 +87,7 @@ impl Matrix {
                 return Strip {
                     first_output: first_output + index * STRIP,
                     outputs: STRIP.min(part.outputs - index * STRIP),
-                    dtype: part.dtype,
+                    packing: part.packing,
                     bytes: &arena.get(&part.packed)[index * part.strip_bytes..][..part.strip_bytes],
                     bias: self.bias.get(first_output + index * STRIP..first_output + (index + 1) * STRIP),
                 };
@@ -87,10 +102,13 @@ impl Matrix {
     pub fn read_row<S: Simd>(&self, simd: S, arena: &Arena, row: usize, out: &mut [f32]) {
         let strip = self.strip(arena, row / STRIP);
         let output = row % STRIP;
+        if strip.packing.is_narrowed {
+            return halves::read_row(strip.bytes, output, out);
+        }
         simd.enter(
             #[inline(always)]
             || {
-                match_dtype!(strip.dtype,
+                match_dtype!(strip.packing.dtype,
                     float E => for (out, stored) in out.iter_mut().zip(bytemuck::cast_slice::<_, [_; STRIP_PANELS]>(strip.bytes)) {
                         *out = simd.to_array(E::load(simd, &stored[output / LANES]))[output % LANES];
                     },
@@ -106,13 +124,17 @@ impl Part {
         self.outputs.div_ceil(STRIP)
     }
 
-    fn load(tensor: &Tensor, arena: &mut Arena, pool: &mut Pool) -> Result<Self> {
+    fn load<S: Simd>(
+        simd: S,
+        tensor: &Tensor,
+        needs_f32: bool,
+        arena: &mut Arena,
+        pool: &mut Pool,
+    ) -> Result<Self> {
         let (outputs, inputs) = (tensor.rows(), tensor.columns());
-        let (panel_bytes, pack_row): (usize, PackRow) = match_dtype!(tensor.dtype,
-            float E => (inputs * size_of::<[E; LANES]>(), pack_float_row::<{ size_of::<E>() }>),
-            quantized F => (inputs / F::LAYOUT.inputs * F::LAYOUT.bytes(), quantized::pack_row::<F>),
-        );
-        let (strips, strip_bytes) = (outputs.div_ceil(STRIP), STRIP_PANELS * panel_bytes);
+        let strips = outputs.div_ceil(STRIP);
+        let packing = Packing::new(tensor.dtype, needs_f32);
+        let strip_bytes = packing.strip_bytes(inputs);
         let (packed, memory) = arena.allocate(strips * strip_bytes)?;
 
         let memory = Divided::new(memory);
@@ -126,27 +148,20 @@ impl Part {
                 return;
             }
             // SAFETY: each task takes its own strip.
-            let out = unsafe { memory.part(strip * strip_bytes, strip_bytes) };
-            for (index, row) in stored.chunks_exact(tensor.row_bytes()).enumerate() {
-                pack_row(row, index, out);
-            }
+            packing.pack(simd, tensor, &stored, unsafe { memory.part(strip * strip_bytes, strip_bytes) });
         });
-        failure.into_inner().map_or(Ok(Self { dtype: tensor.dtype, outputs, strip_bytes, packed }), Err)
+        failure.into_inner().map_or(Ok(Self { packing, outputs, strip_bytes, packed }), Err)
     }
-}
-
-type PackRow = fn(row: &[u8], output: usize, strip: &mut [u8]);
-
-fn pack_float_row<const BYTES: usize>(row: &[u8], output: usize, strip: &mut [u8]) {
-    let steps = strip.as_chunks_mut::<BYTES>().0.chunks_exact_mut(STRIP);
-    steps.zip(row.as_chunks().0).for_each(|(step, value)| step[output] = *value);
 }
 
 impl Strip<'_> {
     /// Sets `out` to the products with the tile of `rows` rows that starts at row `first`.
     pub fn multiply<S: Simd>(&self, simd: S, inputs: &Inputs, first: usize, rows: usize, out: &mut Tile) {
-        match_dtype!(self.dtype,
-            float E => multiply_floats::<S, E>(simd, inputs.floats(first, rows), bytemuck::cast_slice(self.bytes), out),
+        match_dtype!(self.packing.dtype,
+            float E => match self.packing.is_narrowed {
+                true => halves::multiply(simd, inputs.narrowed(first), rows, self.bytes, out),
+                false => multiply_floats::<S, E>(simd, inputs.floats(first, rows), bytemuck::cast_slice(self.bytes), out),
+            },
             quantized F => quantized::multiply::<S, F>(simd, inputs.blocks(first, rows), rows, self.bytes, out),
         );
         if let Some(bias) = self.bias {

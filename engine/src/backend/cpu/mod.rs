@@ -12,12 +12,15 @@ mod delta;
 mod experts;
 mod extended;
 mod formats;
+mod halves;
 mod inputs;
 mod linear;
 mod matrix;
 mod memory;
+mod packing;
 mod pages;
 mod pairs;
+mod partial;
 mod pool;
 mod quantized;
 mod scan;
@@ -46,7 +49,7 @@ use crate::files::Tensor;
 use crate::{Batch, Engine, Error, Kernels, ModelFiles, Result, Storage, Threads};
 
 /// Raise this with any change to the order or the precision of arithmetic.
-const KERNEL_VERSION: u32 = 4;
+const KERNEL_VERSION: u32 = 5;
 
 /// Evaluates `$then` with `$simd` bound, if the processor can run `$kernels`.
 macro_rules! with_simd {
@@ -114,6 +117,7 @@ struct Cpu<S> {
     simd: S,
     pool: Pool,
     weights: Arena,
+    needs_f32: bool,
     pages: Pages,
     window_pages: Pages,
     states: States,
@@ -129,6 +133,7 @@ impl<S: Simd> Cpu<S> {
             simd,
             pool: Pool::new(threads)?,
             weights: Arena::default(),
+            needs_f32: false,
             pages: Pages::reserve(&[], 0)?,
             window_pages: Pages::reserve(&[], 0)?,
             states: States::reserve(&[], 0)?,
@@ -149,8 +154,12 @@ impl<S: Simd> Backend for Cpu<S> {
         format!("cpu-{KERNEL_VERSION}")
     }
 
+    fn require_f32(&mut self) {
+        self.needs_f32 = true;
+    }
+
     fn matrix(&mut self, parts: &[Tensor]) -> Result<Matrix> {
-        Matrix::load(parts, &mut self.weights, &mut self.pool)
+        Matrix::load(self.simd, parts, self.needs_f32, &mut self.weights, &mut self.pool)
     }
 
     fn vector(&mut self, values: Vec<f32>) -> Result<Vec<f32>> {

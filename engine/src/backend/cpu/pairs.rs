@@ -1,4 +1,4 @@
-//! The arithmetic of attention: products of i16, two to a lane, which processors do at twice the rate of f32.
+//! The arithmetic of attention and of 16-bit weights: products of i16, two to a lane, which processors do at twice the rate of f32.
 //!
 //! Sums are exact in i32, because each side is scaled so that none can overflow.
 
@@ -66,7 +66,7 @@ pub fn scale_by_largest<S: Simd>(simd: S, values: &[f32]) -> f32 {
     simd.max_lane(largest).min(f32::MAX) / f32::from(i16::MAX)
 }
 
-/// For a query or a key.
+/// For both sides of a product: a query and a key, or inputs and weights.
 #[inline(always)]
 pub fn scale_by_length<S: Simd>(simd: S, values: &[f32]) -> f32 {
     let mut squares = simd.splat(0.0);
@@ -86,6 +86,12 @@ pub fn narrow<S: Simd>(simd: S, values: &[f32], scale: f32) -> [i16; LANES] {
 #[inline(always)]
 pub fn narrow_by_length<S: Simd>(simd: S, values: &[f32], out: &mut [Pair]) -> f32 {
     let scale = scale_by_length(simd, values);
+    narrow_all(simd, values, scale, out);
+    scale
+}
+
+#[inline(always)]
+pub fn narrow_all<S: Simd>(simd: S, values: &[f32], scale: f32, out: &mut [Pair]) {
     for (values, out) in values.chunks(LANES).zip(out.as_flattened_mut().chunks_mut(LANES)) {
         let codes = narrow(simd, values, scale);
         match out.first_chunk_mut() {
@@ -93,22 +99,23 @@ pub fn narrow_by_length<S: Simd>(simd: S, values: &[f32], out: &mut [Pair]) -> f
             None => out.copy_from_slice(&codes[..out.len()]),
         }
     }
-    scale
 }
 
-/// For the weights of a page's values, none of which is negative. Returns the scale.
+/// The weights of a page's values, none of which is negative.
+pub type Weights = [[f32; LANES]; PAGE_TOKENS / LANES];
+
 #[inline(always)]
-pub fn narrow_by_sum<S: Simd>(
-    simd: S,
-    weights: [S::F32; PAGE_TOKENS / LANES],
-    out: &mut [i16; PAGE_TOKENS],
-) -> f32 {
-    let sum = simd.add(simd.add(weights[0], weights[1]), simd.add(weights[2], weights[3]));
-    let sum = simd.sum_lanes(sum).max(FLOOR);
-    for (panel, out) in out.as_chunks_mut().0.iter_mut().enumerate() {
-        *out = simd.to_i16(simd.round(simd.mul(weights[panel], simd.splat(MAX_SUM / sum))));
+pub fn scale_by_sum<S: Simd>(simd: S, weights: &Weights) -> f32 {
+    let low = simd.add(simd.load(&weights[0]), simd.load(&weights[1]));
+    let high = simd.add(simd.load(&weights[2]), simd.load(&weights[3]));
+    simd.sum_lanes(simd.add(low, high)).max(FLOOR) * (1.0 / MAX_SUM)
+}
+
+#[inline(always)]
+pub fn narrow_weights<S: Simd>(simd: S, weights: &Weights, scale: f32, out: &mut [i16; PAGE_TOKENS]) {
+    for (weights, out) in weights.iter().zip(out.as_chunks_mut().0) {
+        *out = narrow(simd, weights, scale);
     }
-    sum * (1.0 / MAX_SUM)
 }
 
 #[cfg(test)]
@@ -139,7 +146,8 @@ mod tests {
         lone[2][3] = 64.0;
         for weights in [[[1.0; LANES]; 4], lone] {
             let mut codes = [0; PAGE_TOKENS];
-            let scale = narrow_by_sum(Portable, weights, &mut codes);
+            let scale = scale_by_sum(Portable, &weights);
+            narrow_weights(Portable, &weights, scale, &mut codes);
             let sum = product(codes.as_chunks().0, &[[-i16::MAX; 2]; PAGE_TOKENS / 2]) * scale;
             assert!((sum / (-64.0 * f32::from(i16::MAX)) - 1.0).abs() < 1e-3);
         }

@@ -1,5 +1,7 @@
 //! Quantized panels: writing them, reading a row back, and multiplying them with 8-bit inputs.
 
+use std::marker::PhantomData;
+
 use half::f16;
 
 use super::formats::{BLOCK, Codes, FLOAT_CODES, Format, LEVEL_CODES, Layout, Unpacked};
@@ -83,15 +85,19 @@ fn pack_codes(bits: u32, codes: &[u8]) -> [u32; STEPS] {
 }
 
 /// One panel of a stored block of a strip.
-#[derive(Clone, Copy)]
-struct Packed<'a, S> {
+struct Packed<'a, S, F> {
     simd: S,
-    layout: Layout,
     bytes: &'a [u8],
     panel: usize,
+    format: PhantomData<F>,
 }
 
-impl<S: Simd> Packed<'_, S> {
+impl<'a, S: Simd, F: Format> Packed<'a, S, F> {
+    #[inline(always)]
+    fn new(simd: S, bytes: &'a [u8], panel: usize) -> Self {
+        Self { simd, bytes, panel, format: PhantomData }
+    }
+
     #[inline(always)]
     fn field<const N: usize>(&self, at: usize) -> &[u8; N] {
         self.bytes[field_at(at, N, self.panel)..].first_chunk().expect("the layout lies within its block")
@@ -101,11 +107,11 @@ impl<S: Simd> Packed<'_, S> {
     fn scaled(&self, scale_at: usize, multipliers_at: usize, group: usize, nibble: u32) -> S::F32 {
         let simd = self.simd;
         let scale = simd.load_f16(&bytemuck::cast::<[u8; 2 * LANES], [f16; LANES]>(*self.field(scale_at)));
-        if !self.layout.is_nested() {
+        if !F::LAYOUT.is_nested() {
             return scale;
         }
         let mut multipliers = simd.load_i8(self.field(multipliers_at + group * LANES));
-        if self.layout.shares_multiplier_bytes() {
+        if F::LAYOUT.shares_multiplier_bytes() {
             multipliers = simd.and(simd.shift_right(multipliers, 4 * nibble), simd.splat_int(0xF));
         }
         simd.mul(scale, simd.to_float(multipliers))
@@ -114,29 +120,29 @@ impl<S: Simd> Packed<'_, S> {
     #[inline(always)]
     fn scale(&self, group: usize) -> S::F32 {
         let simd = self.simd;
-        if let Codes::Floats = self.layout.codes {
+        if let Codes::Floats = F::LAYOUT.codes {
             let exponents = simd.and(simd.load_i8(self.field(0)), simd.splat_int(0xFF));
             return simd.bits_as_float(simd.shift_left(exponents, 23));
         }
-        self.scaled(0, self.layout.multipliers_at(), group, 0)
+        self.scaled(0, F::LAYOUT.multipliers_at(), group, 0)
     }
 
     #[inline(always)]
     fn minimum(&self, group: usize) -> S::F32 {
-        let layout = self.layout;
+        let layout = F::LAYOUT;
         let at = if layout.has_minimum_bytes() { layout.minimums_at() } else { layout.multipliers_at() };
         self.scaled(2 * LANES, at, group, 1)
     }
 
     #[inline(always)]
     fn word(&self, block: usize, word: usize) -> S::I32 {
-        self.simd.load_bytes(self.field(self.layout.codes_at(block) + word * Layout::STEP_BYTES))
+        self.simd.load_bytes(self.field(F::LAYOUT.codes_at(block) + word * Layout::STEP_BYTES))
     }
 
     /// Four codes for each lane, a byte each.
     #[inline(always)]
     fn codes(&self, block: usize, step: usize) -> S::I32 {
-        let (simd, bits) = (self.simd, self.layout.bits);
+        let (simd, bits) = (self.simd, F::LAYOUT.bits);
         if bits == 8 {
             return self.word(block, step);
         }
@@ -145,7 +151,7 @@ impl<S: Simd> Packed<'_, S> {
         let low =
             simd.and(simd.shift_right(self.word(block, word), shift), simd.splat_int(mask(split) as i32));
         if bits == split {
-            return match self.layout.codes {
+            return match F::LAYOUT.codes {
                 Codes::Integers => low,
                 Codes::Floats => simd.look_up(FLOAT_CODES, low),
                 Codes::Levels => simd.look_up(LEVEL_CODES, low),
@@ -168,7 +174,7 @@ pub fn read_row<S: Simd, F: Format>(simd: S, strip: &[u8], output: usize, out: &
     for (bytes, out) in
         strip.chunks_exact(STRIP_PANELS * layout.bytes()).zip(out.chunks_exact_mut(layout.inputs))
     {
-        let packed = Packed { simd, layout, bytes, panel };
+        let packed = Packed::<S, F>::new(simd, bytes, panel);
         for (group, out) in out.chunks_exact_mut(layout.group).enumerate() {
             let scale = simd.to_array(packed.scale(group))[lane];
             let minimum = if layout.has_minimums { simd.to_array(packed.minimum(group))[lane] } else { 0.0 };
@@ -205,8 +211,7 @@ fn tile<S: Simd, F: Format, const ROWS: usize>(
     for first in (0..STRIP_PANELS).step_by(panels_at_once::<S>(ROWS)) {
         let mut sums = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
         for (bytes, inputs) in strip.chunks_exact(stored_bytes).zip(inputs.chunks_exact(blocks)) {
-            let packed =
-                [Packed { simd, layout, bytes, panel: first }, Packed { simd, layout, bytes, panel: 1 }];
+            let packed = [Packed::new(simd, bytes, first), Packed::new(simd, bytes, 1)];
             for block in 0..blocks {
                 prefetch_ahead(
                     simd,
@@ -227,17 +232,16 @@ fn tile<S: Simd, F: Format, const ROWS: usize>(
     }
 }
 
-/// Repeats a statement for each of eight steps. The compiler does not unroll a body this large by itself.
-macro_rules! for_each_step {
-    ($step:ident => $body:expr) => { for_each_step!($step => $body; 0 1 2 3 4 5 6 7) };
-    ($step:ident => $body:expr; $($value:literal)*) => { $({ let $step: usize = $value; $body })* };
+/// Repeats a statement for each value. The compiler does not unroll a body this large by itself.
+macro_rules! unrolled {
+    ($index:ident in $($value:literal)* => $body:expr) => { $({ let $index: usize = $value; $body })* };
 }
 
 /// Adds the products of one group of weights, the `GROUP`th of `block`. They are exact until scaled.
 #[inline(always)]
 fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
     simd: S,
-    packed: &[Packed<'_, S>; STRIP_PANELS],
+    packed: &[Packed<'_, S, F>; STRIP_PANELS],
     block: usize,
     inputs: &[InputBlock; ROWS],
     sums: &mut [[S::F32; STRIP_PANELS]; ROWS],
@@ -254,7 +258,7 @@ fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
         }
     }
     let mut runs = dots;
-    for_each_step!(step => if step / steps == GROUP {
+    unrolled!(step in 0 1 2 3 4 5 6 7 => if step / steps == GROUP {
         let mut codes = [simd.splat_int(0); STRIP_PANELS];
         for panel in 0..panels_at_once::<S>(ROWS) {
             let flip = if signed { 0x8080_8080_u32 as i32 } else { 0 };
@@ -276,7 +280,7 @@ fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
     });
 
     let group = block * (BLOCK / group_size) + GROUP;
-    for panel in 0..panels_at_once::<S>(ROWS) {
+    unrolled!(panel in 0 1 => if panel < panels_at_once::<S>(ROWS) {
         let scale = packed[panel].scale(group);
         let minimum = if has_minimums { packed[panel].minimum(group) } else { scale };
         for row in 0..ROWS {
@@ -287,5 +291,5 @@ fn add_group<S: Simd, F: Format, const ROWS: usize, const GROUP: usize>(
             }
             sums[row][panel] = simd.mul_add(product, simd.splat(inputs[row].scale), sums[row][panel]);
         }
-    }
+    });
 }

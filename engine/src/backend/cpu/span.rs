@@ -1,12 +1,13 @@
-//! Attention over one span of keys, and the merging of spans.
+//! Attention over one span of keys.
 //!
 //! Spans start at fixed positions and are merged in order, so a query's result is the same whether one
 //! thread walks them or several share them out, and whichever queries share its tile.
 
 use std::ops::Range;
 
-use super::pages::{HeadSlot, Pages, Scales};
-use super::pairs::{self, Pair};
+use super::pages::{HeadSlot, Pages};
+use super::pairs::{self, Pair, Weights};
+use super::partial::{NO_SCORE, Partial};
 use super::simd::{LANES, Simd};
 use super::tile::{MAX_ROWS, STRIP, STRIP_PANELS};
 use crate::{PAGE_TOKENS, PageId};
@@ -26,42 +27,6 @@ pub struct Scores {
 impl Default for Scores {
     fn default() -> Self {
         Self { rows: [[0.0; _]; _], weights: [[[0; _]; _]; _], weight_scales: [[0.0; _]; _] }
-    }
-}
-
-/// One query's attention over some keys, before it is divided by the sum of the weights: the weighted
-/// values, then that sum, then the highest score, which the weights are relative to.
-pub struct Partial;
-
-impl Partial {
-    pub fn length(head_size: usize) -> usize {
-        head_size.next_multiple_of(STRIP) + 2
-    }
-
-    /// The attention over no keys but the sink, if there is one.
-    pub fn start(partial: &mut [f32], sink: Option<f32>) {
-        let (values, rest) = partial.split_at_mut(partial.len() - 2);
-        values.fill(0.0);
-        rest.copy_from_slice(&sink.map_or([0.0, f32::MIN], |score| [1.0, score]));
-    }
-
-    /// Merging a span that the query cannot see changes nothing, to the bit.
-    #[inline(always)]
-    pub fn merge<S: Simd>(simd: S, total: &mut [f32], next: &[f32]) {
-        let last = total.len() - 1;
-        let highest = total[last].max(next[last]);
-        let decay = simd.to_array(simd.exp(simd.splat(total[last].min(next[last]) - highest)))[0];
-        let (kept, added) = if total[last] < highest { (decay, 1.0) } else { (1.0, decay) };
-        for (total, next) in total[..last].iter_mut().zip(next) {
-            *total = *total * kept + next * added;
-        }
-        total[last] = highest;
-    }
-
-    #[inline(always)]
-    pub fn finish(total: &[f32], out: &mut [f32]) {
-        let inverse = 1.0 / total[total.len() - 2];
-        out.iter_mut().zip(total).for_each(|(out, value)| *out = value * inverse);
     }
 }
 
@@ -108,12 +73,15 @@ impl Span<'_> {
         let keys = visible[0].start..visible[ROWS - 1].end;
         let pages = keys.start / PAGE_TOKENS..keys.end.div_ceil(PAGE_TOKENS);
         self.score::<S, ROWS>(simd, queries, keys.clone(), scores);
-        for (row, partial) in partials.chunks_exact_mut(Partial::length(queries.head_size)).enumerate() {
+        for row in 0..ROWS {
             scores.rows[row][pages.start * PAGE_TOKENS..visible[row].start].fill(f32::NEG_INFINITY);
             scores.rows[row][visible[row].end..pages.end * PAGE_TOKENS].fill(f32::NEG_INFINITY);
+        }
+        let totals = self.weigh::<S, ROWS>(simd, queries, pages.clone(), scores);
+        for (partial, totals) in partials.chunks_exact_mut(Partial::length(queries.head_size)).zip(totals) {
             let (values, rest) = partial.split_at_mut(partial.len() - 2);
             values.fill(0.0);
-            rest.copy_from_slice(&self.weigh(simd, row, pages.clone(), scores));
+            rest.copy_from_slice(&totals);
         }
         for page in pages {
             let depth = (keys.end - page * PAGE_TOKENS).min(PAGE_TOKENS).div_ceil(2);
@@ -126,6 +94,7 @@ impl Span<'_> {
         self.pages[(index - self.pages_gone).min(self.pages.len() - 1)]
     }
 
+    /// The scores still lack their queries' scales.
     #[inline(always)]
     fn score<S: Simd, const ROWS: usize>(
         &self,
@@ -152,35 +121,65 @@ impl Span<'_> {
             for panel in 0..STRIP_PANELS {
                 let scales = simd.load(&scales[0][first % PAGE_TOKENS / LANES + panel]);
                 for row in 0..ROWS {
-                    let score = simd.mul(simd.mul(dots[row][panel], scales), simd.splat(queries.scales[row]));
+                    let score = simd.mul(dots[row][panel], scales);
                     scores.rows[row].as_chunks_mut().0[first / LANES + panel] = simd.to_array(score);
                 }
             }
         }
     }
 
-    /// Turns a row's scores into weights relative to the highest, times the scales of their values.
-    /// Returns the sum of the plain weights, and that score.
+    /// Turns each row's scores into weights relative to its highest, times the scales of their values.
+    /// Returns the sum of its plain weights, and that score.
+    ///
+    /// Each stage goes over all rows before the next begins, so that no sum across lanes is waited for.
     #[inline(always)]
-    fn weigh<S: Simd>(&self, simd: S, row: usize, pages: Range<usize>, scores: &mut Scores) -> [f32; 2] {
-        let by_page: &[Scales] = bytemuck::cast_slice(&scores.rows[row]);
-        let mut highest = simd.splat(f32::MIN);
-        for scores in by_page[pages.clone()].as_flattened() {
-            highest = simd.max(highest, simd.load(scores));
-        }
-        let (highest, mut sum) = (simd.max_lane(highest), simd.splat(0.0));
-        for page in pages {
-            let scales = &self.store.scales(self.slot, self.page(page))[1];
-            let mut weights = [simd.splat(0.0); PAGE_TOKENS / LANES];
+    fn weigh<S: Simd, const ROWS: usize>(
+        &self,
+        simd: S,
+        queries: Queries<'_>,
+        pages: Range<usize>,
+        scores: &mut Scores,
+    ) -> [[f32; 2]; ROWS] {
+        let rows: &mut [[Weights; SPAN_PAGES]; MAX_ROWS] = bytemuck::cast_mut(&mut scores.rows);
+        let mut tops = [simd.splat(NO_SCORE); ROWS];
+        for page in pages.clone() {
             for panel in 0..PAGE_TOKENS / LANES {
-                let plain = simd.exp(simd.sub(simd.load(&by_page[page][panel]), simd.splat(highest)));
-                sum = simd.add(sum, plain);
-                weights[panel] = simd.mul(plain, simd.load(&scales[panel]));
+                for row in 0..ROWS {
+                    tops[row] = simd.max(tops[row], simd.load(&rows[row][page][panel]));
+                }
             }
-            scores.weight_scales[page][row] =
-                pairs::narrow_by_sum(simd, weights, &mut scores.weights[page][row]);
         }
-        [simd.sum_lanes(sum), highest]
+        let mut highest = [NO_SCORE; ROWS];
+        for row in 0..ROWS {
+            let top = simd.max_lane(tops[row]);
+            highest[row] = if top > NO_SCORE { top * queries.scales[row] } else { NO_SCORE };
+        }
+        let mut sums = [simd.splat(0.0); ROWS];
+        for page in pages.clone() {
+            let value_scales = &self.store.scales(self.slot, self.page(page))[1];
+            for row in 0..ROWS {
+                let (scale, offset) = (simd.splat(queries.scales[row]), simd.splat(highest[row]));
+                for (score, value_scale) in rows[row][page].iter_mut().zip(value_scales) {
+                    let plain = simd.rough_exp2(simd.sub(simd.mul(simd.load(score), scale), offset));
+                    sums[row] = simd.add(sums[row], plain);
+                    *score = simd.to_array(simd.mul(plain, simd.load(value_scale)));
+                }
+            }
+            for row in 0..ROWS {
+                scores.weight_scales[page][row] = pairs::scale_by_sum(simd, &rows[row][page]);
+            }
+        }
+        for page in pages {
+            for row in 0..ROWS {
+                let scale = scores.weight_scales[page][row];
+                pairs::narrow_weights(simd, &rows[row][page], scale, &mut scores.weights[page][row]);
+            }
+        }
+        let mut totals = [[0.0; 2]; ROWS];
+        for row in 0..ROWS {
+            totals[row] = [simd.sum_lanes(sums[row]), highest[row]];
+        }
+        totals
     }
 
     /// Adds the first `depth` pairs of a page's values.

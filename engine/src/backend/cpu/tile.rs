@@ -13,7 +13,7 @@ pub const STRIP_PANELS: usize = 2;
 /// The outputs of a tile.
 pub const STRIP: usize = STRIP_PANELS * LANES;
 /// How far ahead weights are requested: well past the latency of a busy memory.
-const PREFETCH_BYTES: usize = 8192;
+pub const PREFETCH_BYTES: usize = 8192;
 
 #[derive(Default)]
 #[repr(align(64))]

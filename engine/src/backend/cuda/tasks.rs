@@ -110,7 +110,7 @@ mod tests {
             for _ in 0..rng.random_range(1..12) {
                 let tokens = vec![0; [1, 1, 5, 200][rng.random_range(0..4)]];
                 let position = rng.random_range(0..100_000) >> rng.random_range(0..12);
-                batch.push(&tokens, position, (0..).map(PageId), true);
+                batch.push(&tokens, position, (0..).map(PageId), 1);
             }
             let splits = planner.plan(&batch, 0, &mut tasks);
             assert!(splits <= planner.most_splits());

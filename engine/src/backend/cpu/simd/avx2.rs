@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
-use super::{LANES, Simd, intrinsics};
+use super::{LANES, Simd, align_stack, intrinsics};
 
 #[derive(Clone, Copy)]
 pub struct Avx2(());
@@ -21,6 +21,7 @@ impl Avx2 {
 #[target_feature(enable = "avx2,fma,f16c")]
 #[inline(never)]
 fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+    align_stack();
     kernel()
 }
 

@@ -5,7 +5,7 @@ use std::mem::transmute;
 
 use half::{bf16, f16};
 
-use super::{LANES, Simd, intrinsics};
+use super::{LANES, Simd, align_stack, intrinsics};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());
@@ -23,6 +23,7 @@ impl Avx512 {
 #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
 #[inline(never)]
 fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+    align_stack();
     kernel()
 }
 

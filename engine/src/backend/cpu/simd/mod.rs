@@ -178,12 +178,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.mul_add(series, ratio, self.max(x, self.splat(0.0)))
     }
 
-    /// Within 2 ulp of eˣ, except that it is exactly zero below about 10⁻²⁰: subnormal numbers are slow.
+    /// Within 2 ulp of eˣ.
     #[inline(always)]
     fn exp(self, x: Self::F32) -> Self::F32 {
         const LN_2_HIGH: f32 = 355.0 / 512.0;
         const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
-        const FLOOR: f32 = 1e-20;
 
         let x = self.min(self.splat(88.0), self.max(self.splat(-64.0), x));
         let exponent = self.round(self.mul(x, self.splat(std::f32::consts::LOG2_E)));
@@ -193,8 +192,30 @@ pub trait Simd: Copy + Send + Sync + 'static {
         for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
             series = self.mul_add(series, rest, self.splat(1.0 / factorial));
         }
+        self.scale_by_power(series, exponent)
+    }
+
+    /// Within 3 × 10⁻⁶ of 2ˣ in half the time, for weights that will be rounded to 15 bits. x is not above 0.
+    #[inline(always)]
+    fn rough_exp2(self, x: Self::F32) -> Self::F32 {
+        let x = self.max(self.splat(-92.0), x);
+        let exponent = self.round(x);
+        let rest = self.sub(x, self.to_float(exponent));
+        // The least worst relative error from −½ to ½.
+        let mut series = self.splat(0.009_582_853);
+        for coefficient in [0.055_906_426, 0.240_240_99, 0.693_124_2, 1.0] {
+            series = self.mul_add(series, rest, self.splat(coefficient));
+        }
+        self.scale_by_power(series, exponent)
+    }
+
+    /// x × 2 to the `exponent`, or exactly zero below about 10⁻²⁰: subnormal numbers are slow.
+    #[inline(always)]
+    fn scale_by_power(self, x: Self::F32, exponent: Self::I32) -> Self::F32 {
+        const FLOOR: f32 = 1e-20;
+
         let power = self.bits_as_float(self.shift_left(self.add_int(exponent, self.splat_int(127)), 23));
-        self.max(self.splat(0.0), self.mul_add(series, power, self.splat(-FLOOR)))
+        self.max(self.splat(0.0), self.mul_add(x, power, self.splat(-FLOOR)))
     }
 }
 
@@ -222,6 +243,16 @@ impl Element for bf16 {
     fn load<S: Simd>(simd: S, values: &[Self; LANES]) -> S::F32 {
         simd.load_bf16(values)
     }
+}
+
+/// Without an aligned local, the compiler spills vectors across cache lines, and reading one back stalls.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn align_stack() {
+    #[repr(align(64))]
+    struct Line(#[expect(dead_code, reason = "only its place matters")] u8);
+    let line = std::mem::MaybeUninit::<Line>::uninit();
+    std::hint::black_box(&line);
 }
 
 /// Implements methods of [`Simd`] whose bodies are intrinsics.
@@ -264,7 +295,11 @@ mod tests {
     }
 
     #[test]
-    fn exp_gives_masked_scores_no_weight_and_the_maximum_a_weight_of_one() {
-        assert_eq!([exp(f32::NEG_INFINITY), exp(f32::MIN), exp(0.0)], [0.0, 0.0, 1.0]);
+    fn rough_exp2_is_close_and_gives_masked_scores_no_weight_and_the_maximum_a_weight_of_one() {
+        let exp2 = |x| Portable.rough_exp2(Portable.splat(x))[0];
+        for x in (-4000..0).map(|step| step as f32 / 100.0) {
+            assert!((exp2(x) / x.exp2() - 1.0).abs() < 3.2e-6, "exp2({x})");
+        }
+        assert_eq!([exp2(f32::NEG_INFINITY), exp2(f32::MIN), exp2(0.0)], [0.0, 0.0, 1.0]);
     }
 }
