@@ -1,7 +1,5 @@
 //! Names for token prefixes that routers and workers compute alike.
 
-use siphasher::sip::SipHasher24;
-
 use crate::CacheEntry;
 
 /// Prefixes are hashed in blocks of this many tokens.
@@ -9,7 +7,8 @@ pub const BLOCK_TOKENS: usize = 64;
 
 /// The chained hash of a prefix, keyed by model and namespace.
 ///
-/// It only guides routing. Workers compare the tokens themselves, so a collision costs time alone.
+/// It only guides routing. Workers compare the tokens themselves, so a collision costs time alone. But a
+/// tenant who could forge another's hash would learn where that prefix is routed, so it is a cryptographic one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PrefixHash(pub u64);
 
@@ -17,18 +16,17 @@ impl PrefixHash {
     /// The hash of the empty prefix.
     pub fn root(model_id: &str, namespace: &[u8]) -> Self {
         let key = blake3::derive_key("reprise prefix root", model_id.as_bytes());
-        let hash = blake3::keyed_hash(&key, namespace);
-        Self(u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a BLAKE3 hash has 32 bytes")))
+        Self::truncate(blake3::keyed_hash(&key, namespace))
     }
 
     /// Continues the chain from a block edge over one block, or over a tail shorter than a block.
     pub fn extend(self, tokens: &[u32]) -> Self {
-        let mut bytes = [0; 4 * BLOCK_TOKENS];
+        let (mut key, mut bytes) = ([0; blake3::KEY_LEN], [0; 4 * BLOCK_TOKENS]);
+        key[..8].copy_from_slice(&self.0.to_le_bytes());
         for (slot, token) in bytes.chunks_exact_mut(4).zip(tokens) {
             slot.copy_from_slice(&token.to_le_bytes());
         }
-        // Several times quicker than BLAKE3 on so few bytes. Quicker ones are easily run backwards.
-        Self(SipHasher24::new_with_keys(self.0, 0).hash(&bytes[..4 * tokens.len()]))
+        Self::truncate(blake3::keyed_hash(&key, &bytes[..4 * tokens.len()]))
     }
 
     /// The hash after each whole block of `tokens`.
@@ -50,6 +48,10 @@ impl PrefixHash {
         let hash = self.extend(tokens);
         let blocks = if tokens.len() == BLOCK_TOKENS { hash } else { self };
         CacheEntry { blocks_hash: blocks.0, depth: (depth + tokens.len()) as u32, hash: hash.0 }
+    }
+
+    fn truncate(hash: blake3::Hash) -> Self {
+        Self(u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a BLAKE3 hash has 32 bytes")))
     }
 }
 

@@ -10,7 +10,7 @@ use reprise_proto::{CacheEntry, Owner, PrefixHash};
 use crate::cache::Item;
 
 /// Raise this with any change to what a file holds.
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Name {
