@@ -39,7 +39,7 @@ pub struct Model {
 impl Model {
     pub fn new(card: ModelCard) -> Result<Self, BoxError> {
         let spec: TextSpec = serde_json::from_slice(&card.text_spec)?;
-        let (tokenizer, template) = (Arc::new(Tokenizer::new(&spec)?), ChatTemplate::new(&spec));
+        let (tokenizer, template) = (Tokenizer::shared(&spec)?, ChatTemplate::new(&spec));
         let syntax = template.iter().flatten().next().map(|template| Syntax::new(template, &tokenizer));
         Ok(Self {
             name: card.name,

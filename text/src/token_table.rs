@@ -1,7 +1,6 @@
 //! The bytes that each token stands for.
 
-use std::collections::HashMap;
-
+use ahash::HashMap;
 use tokenizers::pipeline::Model;
 
 use crate::Error;

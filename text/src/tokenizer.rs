@@ -1,7 +1,11 @@
 //! Text to token ids, and token ids to bytes.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
 
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tokenizers::EncodeOptions;
 
@@ -19,12 +23,37 @@ pub struct Tokenizer {
     pub(crate) cache: TokenCache,
 }
 
+/// A `tokenizer.json`. Its model is megabytes of vocabulary, which only the library needs to take apart.
+#[derive(Deserialize, Serialize)]
+struct Config<'a> {
+    #[serde(borrow)]
+    model: &'a RawValue,
+    #[serde(flatten)]
+    steps: Map<String, Value>,
+}
+
 impl Tokenizer {
+    /// The one that this process already has for `spec`, as when it holds both a worker and a router.
+    pub fn shared(spec: &TextSpec) -> Result<Arc<Self>, Error> {
+        static IN_USE: Mutex<Vec<(TextSpec, Weak<Tokenizer>)>> = Mutex::new(Vec::new());
+        let in_use = || IN_USE.lock().expect("no holder of the lock panics");
+        in_use().retain(|(_, tokenizer)| tokenizer.strong_count() > 0);
+        if let Some(known) =
+            in_use().iter().filter(|(known, _)| known == spec).find_map(|(_, it)| it.upgrade())
+        {
+            return Ok(known);
+        }
+        let tokenizer = Arc::new(Self::new(spec)?);
+        in_use().push((spec.clone(), Arc::downgrade(&tokenizer)));
+        Ok(tokenizer)
+    }
+
     pub fn new(spec: &TextSpec) -> Result<Self, Error> {
-        let mut config = serde_json::from_str(&spec.tokenizer_json).map_err(Error::tokenizer)?;
-        let quoting = install_quoting(&mut config);
-        split_sentence_pieces(&mut config);
-        let inner = tokenizers::from_str(&Value::Object(config).to_string()).map_err(Error::tokenizer)?;
+        let mut config: Config = serde_json::from_str(&spec.tokenizer_json).map_err(Error::tokenizer)?;
+        let quoting = install_quoting(&mut config.steps);
+        split_sentence_pieces(config.model, &mut config.steps);
+        let config = serde_json::to_string(&config).map_err(Error::tokenizer)?;
+        let inner = tokenizers::from_str(&config).map_err(Error::tokenizer)?;
         let bos = match spec.add_bos {
             Some(true) => spec.named_tokens.get("bos_token").and_then(|spelling| inner.token_to_id(spelling)),
             Some(false) => None,
@@ -109,12 +138,20 @@ fn install_quoting(config: &mut Map<String, Value>) -> Quoting {
 
 /// SentencePiece models merge a whole message as one word, which is slow and defeats the word cache.
 /// Where no piece reaches from one word into the next, splitting first gives the same tokens.
-fn split_sentence_pieces(config: &mut Map<String, Value>) {
-    let Some(model) = config.get("model") else { return };
-    let Some(pieces) = model["vocab"].as_object() else { return };
+fn split_sentence_pieces(model: &RawValue, config: &mut Map<String, Value>) {
+    #[derive(Deserialize)]
+    struct Model<'a> {
+        byte_fallback: bool,
+        ignore_merges: Option<bool>,
+        #[serde(borrow)]
+        vocab: &'a RawValue,
+    }
+    let Ok(Model { byte_fallback: true, ignore_merges, vocab }) = serde_json::from_str(model.get()) else {
+        return;
+    };
+    let Ok(pieces) = serde_json::from_str::<HashMap<String, IgnoredAny>>(vocab.get()) else { return };
     let own = config.get("pre_tokenizer").filter(|step| !step.is_null());
-    if model["byte_fallback"] != true
-        || model["ignore_merges"] == true
+    if ignore_merges == Some(true)
         || own.is_some_and(|step| step["type"] != "Metaspace")
         || pieces.keys().any(|piece| piece.trim_start_matches('▁').contains('▁'))
     {

@@ -44,21 +44,18 @@ impl Model {
         if let Some(quantization) = loading.quantization {
             files.quantize(quantization)?;
         }
-        let mut text = match files.format() {
-            FileFormat::Gguf => TextSpec::from_gguf(files.metadata())?,
-            FileFormat::HuggingFace => TextSpec::from_folder(path)?,
-        };
-        text.chat_template = chat_template.or(text.chat_template);
-        // Routers build these. A fault in them should stop the worker, whose files are the cause.
-        let tokenizer = Tokenizer::new(&text)?;
+        // One core reads the text while the others hash the weights.
+        let (text, fingerprint) = std::thread::scope(|scope| {
+            let fingerprint = scope.spawn(|| files.fingerprint());
+            (read_text(&files, chat_template), fingerprint.join().map_err(|_| Error::Panicked))
+        });
+        let (text, tokenizer) = text?;
         let (spellings, control_tokens) =
             (tokenizer.spellings().map(Box::from).collect(), tokenizer.control_tokens().collect());
-        ChatTemplate::new(&text)?;
-        let compiler = Compiler::new(Grammars::new(Arc::new(tokenizer), text.end_tokens.clone()));
+        let compiler = Compiler::new(Grammars::new(tokenizer, text.end_tokens.clone()));
 
         let text_spec = serde_json::to_vec(&text).expect("a text spec is plain data");
-        let model_id =
-            blake3::keyed_hash(files.fingerprint()?.as_bytes(), &text_spec).to_hex()[..32].to_owned();
+        let model_id = blake3::keyed_hash(fingerprint??.as_bytes(), &text_spec).to_hex()[..32].to_owned();
         let request_defaults = recommended(&files)?.into_iter().chain(request_defaults);
         let request_defaults = Value::from_iter(request_defaults).to_string().into_bytes();
         let card = ModelCard { name, model_id, vocab_size: 0, text_spec, request_defaults };
@@ -69,6 +66,18 @@ impl Model {
     pub fn request_defaults(&self) -> &[u8] {
         &self.card.request_defaults
     }
+}
+
+fn read_text(files: &ModelFiles, chat_template: Option<String>) -> Result<(TextSpec, Arc<Tokenizer>), Error> {
+    let mut text = match files.format() {
+        FileFormat::Gguf => TextSpec::from_gguf(files.metadata())?,
+        FileFormat::HuggingFace => TextSpec::from_folder(files.path())?,
+    };
+    text.chat_template = chat_template.or(text.chat_template);
+    // Routers build these. A fault in them should stop the worker, whose files are the cause.
+    let tokenizer = Tokenizer::shared(&text)?;
+    ChatTemplate::new(&text)?;
+    Ok((text, tokenizer))
 }
 
 /// The makers' generation settings, as request fields. Other entries of their files are not about sampling.

@@ -95,6 +95,8 @@ pub async fn read<T: Send + 'static>(
     let work = move || {
         let _held = (room, turn);
         let mut fields = Fields::parse(&body)?;
+        // Its memory is in cache, and the next stage can use it.
+        drop(body);
         let name = fields.take::<String>("model", "a string")?.filter(|name| !name.is_empty());
         let pool = app.cluster.pool(name.as_deref(), &caller)?;
         let fields = &mut fields.over(pool.model.request_defaults.clone());
