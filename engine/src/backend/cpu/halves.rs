@@ -1,26 +1,28 @@
 //! Panels of F16 and BF16 weights, which are held and multiplied as i16: twice the rate of f32 on any processor.
 //!
-//! Weights and inputs alike have a scale for each group of inputs. That of weights is a power of two, which
-//! leaves all but the smallest few BF16 exact. Inputs are rounded by about 10⁻⁴ of their group's typical size,
-//! a tenth of what rounding them to BF16 would do.
+//! The scale of a group of weights is a power of two, which leaves all but the smallest few BF16 exact. Inputs
+//! have a scale for each shorter run, so that an outlier coarsens few others.
 
 use super::pairs::{self, Pair, Step};
 use super::simd::{Element, LANES, Simd};
-use super::tile::{PREFETCH_BYTES, STRIP, STRIP_PANELS, Tile, with_rows};
+use super::tile::{PREFETCH_BYTES, STRIP, STRIP_PANELS, Tile, prefetch_ahead, with_rows};
 
-/// The inputs that share a scale. A row's last group may have fewer.
+/// The weights that share a scale. A row's last group may have fewer.
 pub const GROUP: usize = 256;
+/// The inputs that share a scale, and whose products are summed as integers.
+pub const RUN: usize = 64;
 /// In a strip, each group's codes follow one step that holds its scales.
 const GROUP_STEPS: usize = 1 + GROUP / 2;
 
 type Scales = [[f32; LANES]; STRIP_PANELS];
 
-/// Rows of inputs, whose codes start `stride` apart and whose scales lie end to end.
+/// Rows of inputs, whose codes start `stride` apart and which have `runs` scales each.
 #[derive(Clone, Copy)]
 pub struct Narrowed<'a> {
     pub codes: &'a [Pair],
     pub stride: usize,
     pub scales: &'a [f32],
+    pub runs: usize,
 }
 
 pub fn strip_bytes(inputs: usize) -> usize {
@@ -29,7 +31,7 @@ pub fn strip_bytes(inputs: usize) -> usize {
 
 #[inline(always)]
 pub fn narrow_row<S: Simd>(simd: S, values: &[f32], codes: &mut [Pair], scales: &mut [f32]) {
-    for ((values, codes), scale) in values.chunks(GROUP).zip(codes.chunks_mut(GROUP / 2)).zip(scales) {
+    for ((values, codes), scale) in values.chunks(RUN).zip(codes.chunks_mut(RUN / 2)).zip(scales) {
         *scale = pairs::narrow_by_length(simd, values, codes);
     }
 }
@@ -45,7 +47,10 @@ pub fn pack_row<S: Simd, E: Element>(simd: S, row: &[u8], output: usize, strip: 
         for (values, halves) in values.iter_mut().zip(&halves) {
             *values = simd.to_array(E::load(simd, halves));
         }
-        let scale = next_power_of_two(pairs::scale_by_length(simd, values.as_flattened()));
+        let mut scale = 0.0_f32;
+        for run in values.as_flattened().chunks_exact(RUN) {
+            scale = scale.max(next_power_of_two(pairs::scale_by_length(simd, run)));
+        }
         pairs::narrow_all(simd, values.as_flattened(), scale, &mut codes);
         steps[0][output] = bytemuck::cast(scale);
         steps[1..].iter_mut().zip(codes).for_each(|(step, pair)| step[output] = pair);
@@ -74,20 +79,20 @@ pub fn multiply<S: Simd>(simd: S, inputs: Narrowed<'_>, rows: usize, strip: &[u8
 
 #[inline(always)]
 fn tile<S: Simd, const ROWS: usize>(simd: S, inputs: Narrowed<'_>, strip: &[Step], out: &mut Tile) {
-    let (groups, mut sums) = (strip.len().div_ceil(GROUP_STEPS), [[simd.splat(0.0); STRIP_PANELS]; ROWS]);
+    let mut sums = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
     for (group, steps) in strip.chunks(GROUP_STEPS).enumerate() {
-        let (scales, codes): (&Scales, _) = (&bytemuck::cast(steps[0]), &steps[1..]);
-        let ahead = steps.as_ptr().wrapping_byte_add(PREFETCH_BYTES);
-        for panel in 0..STRIP_PANELS {
-            simd.prefetch_far(ahead.cast::<[f32; LANES]>().wrapping_add(panel).cast());
-        }
-        let first = &inputs.codes[group * GROUP / 2..];
-        let dots = pairs::multiply::<S, ROWS>(simd, first, inputs.stride, codes, ahead.wrapping_add(1));
-        for row in 0..ROWS {
-            let input_scale = simd.splat(inputs.scales[row * groups + group]);
-            for panel in 0..STRIP_PANELS {
-                let product = simd.mul(dots[row][panel], simd.load(&scales[panel]));
-                sums[row][panel] = simd.mul_add(product, input_scale, sums[row][panel]);
+        let scales: &Scales = bytemuck::from_bytes(bytemuck::bytes_of(&steps[0]));
+        prefetch_ahead(simd, steps.as_ptr().cast(), size_of::<Step>());
+        for (run, codes) in (group * GROUP / RUN..).zip(steps[1..].chunks(RUN / 2)) {
+            let (first, ahead) =
+                (&inputs.codes[run * RUN / 2..], codes.as_ptr().wrapping_byte_add(PREFETCH_BYTES));
+            let dots = pairs::multiply::<S, ROWS>(simd, first, inputs.stride, codes, ahead);
+            for row in 0..ROWS {
+                let input_scale = simd.splat(inputs.scales[row * inputs.runs + run]);
+                for panel in 0..STRIP_PANELS {
+                    let product = simd.mul(dots[row][panel], simd.load(&scales[panel]));
+                    sums[row][panel] = simd.mul_add(product, input_scale, sums[row][panel]);
+                }
             }
         }
     }
@@ -122,10 +127,16 @@ mod tests {
                 assert!((read - weight).abs() <= if weight.abs() > 1e-3 { 0.0 } else { 4e-6 });
             }
 
-            let (mut codes, mut scales) = (vec![[0; 2]; width.div_ceil(2)], vec![0.0; width.div_ceil(GROUP)]);
+            let (mut codes, mut scales) = (vec![[0; 2]; width.div_ceil(2)], vec![0.0; width.div_ceil(RUN)]);
             narrow_row(Portable, &inputs, &mut codes, &mut scales);
             let mut tile = Tile::default();
-            multiply(Portable, Narrowed { codes: &codes, stride: 0, scales: &scales }, 1, strip, &mut tile);
+            multiply(
+                Portable,
+                Narrowed { codes: &codes, stride: 0, scales: &scales, runs: 0 },
+                1,
+                strip,
+                &mut tile,
+            );
             let exact: f32 = weights.iter().zip(&inputs).map(|(weight, input)| weight.to_f32() * input).sum();
             assert!((tile.0[0][1][3] - exact).abs() < 0.01, "{} for {exact} at {width}", tile.0[0][1][3]);
         }

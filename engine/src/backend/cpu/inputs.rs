@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::Cpu;
 use super::formats::BLOCK;
-use super::halves::{self, GROUP, Narrowed};
+use super::halves::{self, Narrowed, RUN};
 use super::memory::{Divided, grow};
 use super::pairs::Pair;
 use super::pool::Pool;
@@ -113,9 +113,9 @@ impl Inputs {
         let floats =
             Divided::new(grow(&mut self.floats, if forms.floats { count } else { pool.threads() } * stride));
         let blocks = Divided::new(grow(&mut self.blocks, count * row_blocks));
-        let (narrowed, groups) = (if forms.pairs { count } else { 0 }, width.div_ceil(GROUP));
+        let (narrowed, runs) = (if forms.pairs { count } else { 0 }, width.div_ceil(RUN));
         let pairs = Divided::new(grow(&mut self.pairs, narrowed * pair_stride(width)));
-        let pair_scales = Divided::new(grow(&mut self.pair_scales, narrowed * groups));
+        let pair_scales = Divided::new(grow(&mut self.pair_scales, narrowed * runs));
         pool.run(self.tiles.len(), |tile, thread| {
             let (first, rows) = (self.tiles[tile].start, self.tiles[tile].len());
             // SAFETY: each task takes the rows of its own tile.
@@ -143,7 +143,7 @@ impl Inputs {
                             let (codes, scales) = unsafe {
                                 (
                                     pairs.part(at * pair_stride(width), width.div_ceil(2)),
-                                    pair_scales.part(at * groups, groups),
+                                    pair_scales.part(at * runs, runs),
                                 )
                             };
                             halves::narrow_row(simd, values, codes, scales);
@@ -165,8 +165,13 @@ impl Inputs {
     }
 
     pub fn narrowed(&self, first: usize) -> Narrowed<'_> {
-        let (stride, groups) = (pair_stride(self.width), self.width.div_ceil(GROUP));
-        Narrowed { codes: &self.pairs[first * stride..], stride, scales: &self.pair_scales[first * groups..] }
+        let (stride, runs) = (pair_stride(self.width), self.width.div_ceil(RUN));
+        Narrowed {
+            codes: &self.pairs[first * stride..],
+            stride,
+            scales: &self.pair_scales[first * runs..],
+            runs,
+        }
     }
 
     pub fn blocks(&self, first: usize, rows: usize) -> &[InputBlock] {

@@ -89,7 +89,8 @@ impl Simd for Avx512 {
         fn look_up(table: [u8; 16], bytes: __m512i) -> __m512i {
             _mm512_shuffle_epi8(transmute::<[[u8; 16]; 4], __m512i>([table; 4]), bytes)
         }
-        fn dot_pairs(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssd_epi32(sum, a, b) }
+        // No sum saturates, and the compiler would split the plain instruction into two.
+        fn dot_pairs(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssds_epi32(sum, a, b) }
         fn dot(_bits: u32, run: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(run, codes, inputs)
         }
