@@ -15,10 +15,11 @@ pub const BLOCK: usize = 32;
 /// |---|---|
 /// | scale, f16 (for float codes, the exponent of an f32) | 2 × 16 (16) |
 /// | scale of the minimums, f16 (if any) | 2 × 16 |
-/// | multiplier of the scale, i8, per group (if nested) | 16 each |
+/// | and for each 32 inputs: multiplier of the scale, i8, per group (if nested) | 16 each |
 /// | multiplier of the minimum, i8, per group (if it needs a byte) | 16 each |
-/// | codes, per 32 inputs | `bits` × 64 |
+/// | codes | `bits` × 64 |
 ///
+/// That is the order in which they are read, so the processor sees one stream.
 /// Sixty-four bytes of codes hold four consecutive inputs of each row: a *step*. Narrow codes pack their
 /// low four bits two steps to the byte, or their low two bits four steps to the byte, and then any high bits likewise.
 #[derive(Clone, Copy)]
@@ -80,10 +81,6 @@ impl Layout {
         if let Codes::Floats = self.codes { 1 } else { 2 }
     }
 
-    pub const fn multipliers_at(self) -> usize {
-        self.scale_bytes() * LANES * (1 + self.has_minimums as usize)
-    }
-
     /// Two-bit codes have multipliers of four bits, and the minimum's is in the top half of the scale's byte.
     pub const fn shares_multiplier_bytes(self) -> bool {
         self.bits == 2
@@ -93,14 +90,30 @@ impl Layout {
         self.has_minimums && self.is_nested() && !self.shares_multiplier_bytes()
     }
 
-    pub const fn minimums_at(self) -> usize {
-        self.multipliers_at() + self.is_nested() as usize * self.groups() * LANES
+    /// Of 32 inputs' multipliers of the scale, and of the minimum.
+    const fn multiplier_bytes(self) -> [usize; 2] {
+        let bytes = BLOCK / self.group * LANES;
+        [self.is_nested() as usize * bytes, self.has_minimum_bytes() as usize * bytes]
     }
 
-    /// Where the codes of the `block`th 32 inputs start.
+    /// Where the fields of the `block`th 32 inputs start.
+    const fn block_at(self, block: usize) -> usize {
+        let [multipliers, minimums] = self.multiplier_bytes();
+        self.scale_bytes() * LANES * (1 + self.has_minimums as usize)
+            + block * (multipliers + minimums + self.code_bytes())
+    }
+
+    pub const fn multiplier_at(self, group: usize) -> usize {
+        let each = BLOCK / self.group;
+        self.block_at(group / each) + group % each * LANES
+    }
+
+    pub const fn minimum_at(self, group: usize) -> usize {
+        self.multiplier_at(group) + self.multiplier_bytes()[1]
+    }
+
     pub const fn codes_at(self, block: usize) -> usize {
-        let minimums = self.has_minimum_bytes() as usize * self.groups() * LANES;
-        self.minimums_at() + minimums + block * self.code_bytes()
+        self.block_at(block + 1) - self.code_bytes()
     }
 
     pub const fn code_bytes(self) -> usize {
@@ -108,7 +121,7 @@ impl Layout {
     }
 
     pub const fn bytes(self) -> usize {
-        self.codes_at(self.inputs / BLOCK)
+        self.block_at(self.inputs / BLOCK)
     }
 }
 

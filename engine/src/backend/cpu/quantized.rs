@@ -33,10 +33,10 @@ pub fn pack_row<F: Format>(row: &[u8], output: usize, strip: &mut [u8]) {
         }
         for group in 0..layout.groups() {
             if layout.is_nested() {
-                put(layout.multipliers_at() + group * LANES, &[unpacked.multipliers[group]]);
+                put(layout.multiplier_at(group), &[unpacked.multipliers[group]]);
             }
             if layout.has_minimum_bytes() {
-                put(layout.minimums_at() + group * LANES, &[unpacked.minimums[group]]);
+                put(layout.minimum_at(group), &[unpacked.minimums[group]]);
             }
         }
         for (block, codes) in unpacked.codes[..layout.inputs].chunks_exact(BLOCK).enumerate() {
@@ -104,13 +104,13 @@ impl<'a, S: Simd, F: Format> Packed<'a, S, F> {
     }
 
     #[inline(always)]
-    fn scaled(&self, scale_at: usize, multipliers_at: usize, group: usize, nibble: u32) -> S::F32 {
+    fn scaled(&self, scale_at: usize, multipliers_at: usize, nibble: u32) -> S::F32 {
         let simd = self.simd;
         let scale = simd.load_f16(&bytemuck::cast::<[u8; 2 * LANES], [f16; LANES]>(*self.field(scale_at)));
         if !F::LAYOUT.is_nested() {
             return scale;
         }
-        let mut multipliers = simd.load_i8(self.field(multipliers_at + group * LANES));
+        let mut multipliers = simd.load_i8(self.field(multipliers_at));
         if F::LAYOUT.shares_multiplier_bytes() {
             multipliers = simd.and(simd.shift_right(multipliers, 4 * nibble), simd.splat_int(0xF));
         }
@@ -124,14 +124,12 @@ impl<'a, S: Simd, F: Format> Packed<'a, S, F> {
             let exponents = simd.and(simd.load_i8(self.field(0)), simd.splat_int(0xFF));
             return simd.bits_as_float(simd.shift_left(exponents, 23));
         }
-        self.scaled(0, F::LAYOUT.multipliers_at(), group, 0)
+        self.scaled(0, F::LAYOUT.multiplier_at(group), 0)
     }
 
     #[inline(always)]
     fn minimum(&self, group: usize) -> S::F32 {
-        let layout = F::LAYOUT;
-        let at = if layout.has_minimum_bytes() { layout.minimums_at() } else { layout.multipliers_at() };
-        self.scaled(2 * LANES, at, group, 1)
+        self.scaled(2 * LANES, F::LAYOUT.minimum_at(group), 1)
     }
 
     #[inline(always)]
