@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use super::memory::reserve;
 use super::pool::Pool;
+use super::prefetch::Ahead;
 use super::simd::{LANES, Simd};
-use super::tile::{MAX_ROWS, STRIP_PANELS, prefetch_ahead};
+use super::tile::{MAX_ROWS, STRIP_PANELS};
 use crate::{Result, Threads};
 
 const MEMORY_BYTES: usize = 1 << 30;
@@ -68,7 +69,7 @@ fn read<S: Simd>(simd: S, bytes: &[u8]) {
         || {
             let mut seen = simd.splat_int(0);
             for line in bytes.as_chunks().0 {
-                prefetch_ahead(simd, line.as_ptr(), line.len());
+                Ahead::of(line).request::<S, MAX_ROWS>(simd, 0, line.len());
                 seen = simd.xor(seen, simd.load_bytes(line));
             }
             black_box(simd.sum_lanes(simd.to_float(seen)));

@@ -4,8 +4,9 @@
 //! have a scale for each shorter run, so that an outlier coarsens few others.
 
 use super::pairs::{self, Pair, Step};
+use super::prefetch::Ahead;
 use super::simd::{Element, LANES, Simd};
-use super::tile::{PREFETCH_BYTES, STRIP, STRIP_PANELS, Tile, prefetch_ahead, with_rows};
+use super::tile::{STRIP, STRIP_PANELS, Tile, with_rows};
 
 /// The weights that share a scale. A row's last group may have fewer.
 pub const GROUP: usize = 256;
@@ -82,10 +83,9 @@ fn tile<S: Simd, const ROWS: usize>(simd: S, inputs: Narrowed<'_>, strip: &[Step
     let mut sums = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
     for (group, steps) in strip.chunks(GROUP_STEPS).enumerate() {
         let scales: &Scales = bytemuck::from_bytes(bytemuck::bytes_of(&steps[0]));
-        prefetch_ahead(simd, steps.as_ptr().cast(), size_of::<Step>());
+        Ahead::of(steps).request::<S, ROWS>(simd, 0, size_of::<Step>());
         for (run, codes) in (group * GROUP / RUN..).zip(steps[1..].chunks(RUN / 2)) {
-            let (first, ahead) =
-                (&inputs.codes[run * RUN / 2..], codes.as_ptr().wrapping_byte_add(PREFETCH_BYTES));
+            let (first, ahead) = (&inputs.codes[run * RUN / 2..], Ahead::of(codes));
             let dots = pairs::multiply::<S, ROWS>(simd, first, inputs.stride, codes, ahead);
             for row in 0..ROWS {
                 let input_scale = simd.splat(inputs.scales[row * inputs.runs + run]);

@@ -22,6 +22,7 @@ mod pages;
 mod pairs;
 mod partial;
 mod pool;
+mod prefetch;
 mod quantized;
 mod scan;
 mod simd;

@@ -2,6 +2,7 @@
 //!
 //! Sums are exact in i32, because each side is scaled so that none can overflow.
 
+use super::prefetch::Ahead;
 use super::simd::{LANES, Simd};
 use super::tile::{STRIP_PANELS, panels_at_once};
 use crate::PAGE_TOKENS;
@@ -18,14 +19,13 @@ const MAX_SUM: f32 = 32_760.0;
 const FLOOR: f32 = 1e-30;
 
 /// The products of `strip` with rows that start `stride` apart.
-/// Meanwhile as much is fetched from `next`, since pages lie too far apart for the hardware to see it coming.
 #[inline(always)]
 pub fn multiply<S: Simd, const ROWS: usize>(
     simd: S,
     inputs: &[Pair],
     stride: usize,
     strip: &[Step],
-    next: *const Step,
+    ahead: Ahead,
 ) -> [[S::F32; STRIP_PANELS]; ROWS] {
     assert!((ROWS - 1) * stride + strip.len() <= inputs.len());
     let mut products = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
@@ -34,7 +34,7 @@ pub fn multiply<S: Simd, const ROWS: usize>(
         for (step, panels) in strip.iter().enumerate() {
             let mut stored = [simd.splat_int(0); STRIP_PANELS];
             for panel in 0..panels_at_once::<S>(ROWS) {
-                simd.prefetch_far(next.cast::<u8>().wrapping_add(64 * (STRIP_PANELS * step + first + panel)));
+                ahead.request::<S, ROWS>(simd, 64 * (STRIP_PANELS * step + first + panel), 64);
                 stored[panel] = simd.load_bytes(bytemuck::cast_ref(&panels[first + panel]));
             }
             for row in 0..ROWS {
@@ -126,7 +126,7 @@ mod tests {
     /// Of `inputs` with a strip whose every output has the codes `stored`.
     fn product(inputs: &[Pair], stored: &[Pair]) -> f32 {
         let strip = Vec::from_iter(stored.iter().map(|&pair| [[pair; LANES]; STRIP_PANELS]));
-        multiply::<_, 1>(Portable, inputs, 0, &strip, strip.as_ptr())[0][0][0]
+        multiply::<_, 1>(Portable, inputs, 0, &strip, Ahead::of(&strip))[0][0][0]
     }
 
     #[test]

@@ -6,8 +6,9 @@ use half::f16;
 
 use super::formats::{BLOCK, Codes, FLOAT_CODES, Format, LEVEL_CODES, Layout, Unpacked};
 use super::inputs::InputBlock;
+use super::prefetch::Ahead;
 use super::simd::{LANES, Simd};
-use super::tile::{STRIP_PANELS, Tile, panels_at_once, prefetch_ahead, with_rows};
+use super::tile::{STRIP_PANELS, Tile, panels_at_once, with_rows};
 
 const STEPS: usize = BLOCK / 4;
 
@@ -211,9 +212,9 @@ fn tile<S: Simd, F: Format, const ROWS: usize>(
         for (bytes, inputs) in strip.chunks_exact(stored_bytes).zip(inputs.chunks_exact(blocks)) {
             let packed = [Packed::new(simd, bytes, first), Packed::new(simd, bytes, 1)];
             for block in 0..blocks {
-                prefetch_ahead(
+                Ahead::of(bytes).request::<S, ROWS>(
                     simd,
-                    bytes[block * (stored_bytes / blocks)..].as_ptr(),
+                    block * (stored_bytes / blocks),
                     stored_bytes / blocks,
                 );
                 add_group::<S, F, ROWS, 0>(simd, &packed, block, &inputs[block], &mut sums);

@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use super::pages::{HeadSlot, Pages};
-use super::pairs::{self, Pair, Weights};
+use super::pairs::{self, Pair, Step, Weights};
 use super::partial::{NO_SCORE, Partial};
+use super::prefetch::Ahead;
 use super::simd::{LANES, Simd};
 use super::tile::{MAX_ROWS, STRIP, STRIP_PANELS};
 use crate::{PAGE_TOKENS, PageId};
@@ -110,14 +111,15 @@ impl Span<'_> {
                 true => store.keys(slot, self.page(index + 1), 0),
                 false => store.values(slot, self.page(keys.start / PAGE_TOKENS), 0),
             };
-            let (page, next) = (self.page(index), next.as_ptr().wrapping_add(strip * depth));
+            let page = self.page(index);
             let scales = store.scales(slot, page);
             for panel in first % PAGE_TOKENS / LANES..first % PAGE_TOKENS / LANES + STRIP_PANELS {
                 simd.prefetch(scales[0][panel].as_ptr().cast());
                 simd.prefetch(scales[1][panel].as_ptr().cast());
             }
+            let ahead = ahead(store.keys(slot, page, 0), next, strip, PAGE_TOKENS / STRIP);
             let strip = store.keys(slot, page, strip);
-            let dots = pairs::multiply::<S, ROWS>(simd, queries.codes, depth, strip, next);
+            let dots = pairs::multiply::<S, ROWS>(simd, queries.codes, depth, strip, ahead);
             for panel in 0..STRIP_PANELS {
                 let scales = simd.load(&scales[0][first % PAGE_TOKENS / LANES + panel]);
                 for row in 0..ROWS {
@@ -200,9 +202,9 @@ impl Span<'_> {
             false => store.keys(slot, self.page(page + 1), 0),
         };
         for strip in 0..strips {
-            let next = next.as_ptr().wrapping_add(strip * PAGE_TOKENS / 2);
+            let ahead = ahead(store.values(slot, self.page(page), 0), next, strip, strips);
             let values = store.values(slot, self.page(page), strip);
-            let dots = pairs::multiply::<S, ROWS>(simd, weights, PAGE_TOKENS / 2, &values[..depth], next);
+            let dots = pairs::multiply::<S, ROWS>(simd, weights, PAGE_TOKENS / 2, &values[..depth], ahead);
             for row in 0..ROWS {
                 let sums =
                     partials[row * Partial::length(head_size) + strip * STRIP..][..STRIP].as_chunks_mut().0;
@@ -214,4 +216,12 @@ impl Span<'_> {
             }
         }
     }
+}
+
+/// For the `strip`th of a page's `strips`, given its first and the first that is read from the `next` page.
+/// Pages lie too far apart for the hardware to see them coming.
+#[inline(always)]
+fn ahead(first: &[Step], next: &[Step], strip: usize, strips: usize) -> Ahead {
+    let at = |start: &[Step], strip: usize| start.as_ptr().wrapping_add(strip * first.len());
+    Ahead::new(at(next, strip), if strip + 1 < strips { at(first, strip + 1) } else { at(next, 0) })
 }

@@ -6,14 +6,13 @@
 //! The two panels of a *strip* take turns in memory, so that a thread reads one unbroken stream. Two short
 //! streams side by side come from memory at little over half the speed.
 
+use super::prefetch::Ahead;
 use super::simd::{Element, LANES, Simd};
 
 pub const MAX_ROWS: usize = 8;
 pub const STRIP_PANELS: usize = 2;
 /// The outputs of a tile.
 pub const STRIP: usize = STRIP_PANELS * LANES;
-/// How far ahead weights are requested: well past the latency of a busy memory.
-pub const PREFETCH_BYTES: usize = 8192;
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -29,14 +28,6 @@ impl Tile {
 #[inline(always)]
 pub const fn panels_at_once<S: Simd>(rows: usize) -> usize {
     if rows * STRIP_PANELS <= S::TILE_SUMS { STRIP_PANELS } else { 1 }
-}
-
-/// Call it for each run of `bytes` in a stream of weights.
-#[inline(always)]
-pub fn prefetch_ahead<S: Simd>(simd: S, at: *const u8, bytes: usize) {
-    for line in 0..bytes.div_ceil(64) {
-        simd.prefetch_far(at.wrapping_add(PREFETCH_BYTES + 64 * line));
-    }
 }
 
 /// Evaluates `$kernel` for `$simd` with the constant `ROWS` equal to `$rows`, so that it can be unrolled.
@@ -85,7 +76,7 @@ fn float_tile<S: Simd, E: Element, const ROWS: usize>(
     for first in (0..STRIP_PANELS).step_by(panels_at_once::<S>(ROWS)) {
         let mut sums = [[simd.splat(0.0); STRIP_PANELS]; ROWS];
         for (step, stored) in strip.iter().enumerate() {
-            prefetch_ahead(simd, stored.as_ptr().cast(), size_of_val(stored));
+            Ahead::of(stored).request::<S, ROWS>(simd, 0, size_of_val(stored));
             let mut weights = [simd.splat(0.0); STRIP_PANELS];
             for panel in 0..panels_at_once::<S>(ROWS) {
                 weights[panel] = E::load(simd, &stored[first + panel]);
