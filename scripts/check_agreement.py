@@ -14,7 +14,8 @@ from statistics import mean
 
 from servers import Servers, number, parser_for, print_heading, print_row
 
-USERS, REQUESTS, PROMPT_TOKENS, OUTPUT_TOKENS = 2, 2, 256, 128
+# The same number for both: the first requests arrive together, and later ones find a reply under way.
+USERS, REQUESTS, PROMPT_TOKENS, OUTPUT_TOKENS = 2, 4, 256, 128
 # SmolLM2's. aiperf's --isl leaves the chat template out, and our length includes it.
 TEMPLATE_TOKENS = 30
 MOCK_TTFT_MS, MOCK_ITL_MS = 300, 5
@@ -50,7 +51,7 @@ def model(args: argparse.Namespace, servers: Servers) -> tuple[str, str, int]:
 def turn(args: argparse.Namespace, servers: Servers, url: str) -> list[list[float]]:
     """Each figure as we measure it and as aiperf does. We run before and after it, which cancels drift."""
     flags = f"""profile --url {url} --model {MODEL} --endpoint-type chat --streaming --concurrency {USERS}
-        --request-count {servers.scaled(2 * REQUESTS)} --isl {PROMPT_TOKENS} --osl {OUTPUT_TOKENS}
+        --request-count {servers.scaled(REQUESTS)} --isl {PROMPT_TOKENS} --osl {OUTPUT_TOKENS}
         --extra-inputs ignore_eos:true --random-seed {random.randrange(1 << 31)} --use-server-token-count
         --workers-max 1 --record-processors 1 --no-server-metrics --no-gpu-telemetry --ui none"""
     load = (

@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 """Two reprise workers against smg and vllm-router over two llama-servers, by `reprise bench run`.
 
-Each worker has half the cores, and each router shares them all. Every row starts its servers afresh.
-The row of smg over reprise's workers tells the routing apart from the engine. etcd must be on the PATH.
+Each worker has half the cores, and each router shares them all. The clusters take turns for several rounds,
+starting afresh each time, and each figure is the median. The row of smg over reprise's workers tells the
+routing apart from the engine. etcd must be on the PATH.
 """
 
 import argparse
 import json
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 
 from servers import DIRECT, HOST, Servers, free_port, number, parser_for, print_heading, print_row
 
@@ -52,12 +54,21 @@ def peer_cluster(args: argparse.Namespace, router: list[str], worker: list[objec
     return url
 
 
+def measure(args: argparse.Namespace, start: Callable[[Servers], str]) -> list[float]:
+    with Servers(args) as servers:
+        run = servers.bench(start(servers), REQUESTS, f'{LOAD} --model {MODEL} --extra {{"temperature":0}}')
+    first_token, between = run["ttft_ms"], run["itl_ms"]
+    rate, hit_rate = run["generation_tokens_per_s"], run["cache_hit_rate"]
+    return [rate, first_token["p50"], first_token["p95"], between["p50"], hit_rate]
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("model", help="a GGUF file")
     for name in ("--llama-server", "--smg", "--vllm-router"):
         parser.add_argument(name, required=True, help="the executable")
     parser.add_argument("--policies", nargs="+", choices=POLICIES, default=list(POLICIES)[:2])
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
     routers = {"smg": [args.smg, "launch", "--disable-tokenizer-autoload"], "vllm-router": [args.vllm_router]}
@@ -74,21 +85,13 @@ def main() -> None:
             peer_cluster, args, routers["smg"] + flags, reprise
         )
 
+    rounds = [[measure(args, start) for start in clusters.values()] for _ in range(args.rounds)]
     print_heading(
         ["Cluster", "Generated tokens/s", "First token p50, ms", "p95", "Inter-token p50, ms", "Hit rate"]
     )
-    for name, start in clusters.items():
-        with Servers(args) as servers:
-            run = servers.bench(
-                start(servers), REQUESTS, f'{LOAD} --model {MODEL} --extra {{"temperature":0}}'
-            )
-        figures = [
-            run["generation_tokens_per_s"],
-            run["ttft_ms"]["p50"],
-            run["ttft_ms"]["p95"],
-            run["itl_ms"]["p50"],
-        ]
-        print_row([name, *map(number, figures), f"{run['cache_hit_rate']:.1%}"])
+    for name, runs in zip(clusters, zip(*rounds, strict=True), strict=True):
+        *figures, hit_rate = map(median, zip(*runs, strict=True))
+        print_row([name, *map(number, figures), f"{hit_rate:.1%}"])
 
 
 if __name__ == "__main__":

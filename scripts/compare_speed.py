@@ -1,17 +1,20 @@
 #!/usr/bin/env python3
 """reprise against llama.cpp and ik_llama.cpp, on the same cores and model files, by `reprise bench run`.
 
-The servers take turns at each kind of work. A peer that is run with and without flash attention counts
-with the better of its two figures. reprise does not guess tokens ahead here, since random weights loop.
+The servers take turns at each kind of work, for several rounds, and each figure is the median. A peer that is
+run with and without flash attention counts with the better of its two figures. reprise does not guess tokens
+ahead here, since random weights loop.
 """
 
 import argparse
 import json
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from servers import Server, Servers, answers, number, parser_for, peak_bytes, pinned, print_heading, print_row
@@ -21,7 +24,7 @@ SLOTS, CONTEXT, LONG_CONTEXT = 10, 4608, 32_768
 PLAIN_WORDS = {"logit_bias": [[token, 100] for token in range(1000, 1064)], "temperature": 0}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Row:
     label: str
     read: Callable[[Any], float]
@@ -46,7 +49,7 @@ def decode(label: str) -> Row:
 
 def streams(count: int) -> Work:
     row = Row(f"Decode, {count} streams", lambda run: count * 1e3 / run["itl_ms"]["p50"])
-    return Work(count, f"--users {count} --prompt-tokens 8 --output-tokens 96", [row])
+    return Work(count, f"--users {count} --prompt-tokens 8 --output-tokens 48", [row])
 
 
 def alone(requests: int, prompt: int, output: int, *rows: Row, loses_a_core: bool = False) -> Work:
@@ -55,12 +58,12 @@ def alone(requests: int, prompt: int, output: int, *rows: Row, loses_a_core: boo
 
 
 WORK = {
-    "decode": alone(3, 8, 48, decode("Decode, one stream")),
+    "decode": alone(1, 8, 48, decode("Decode, one stream")),
     "crowded": alone(1, 8, 32, decode("Decode, a core taken"), loses_a_core=True),
     "few": streams(3),
     "streams": streams(8),
-    "short": alone(3, 77, 1, prefill(77)),
-    "prefill": alone(3, 512, 1, prefill(512)),
+    "short": alone(2, 77, 1, prefill(77)),
+    "prefill": alone(1, 512, 1, prefill(512)),
     "long": alone(1, 4096, 64, prefill(4096), decode("Decode after 4,096")),
     "chat": Work(
         30,
@@ -76,11 +79,12 @@ WORK = {
 }
 # What earlier work has left in ik_llama.cpp's cache slows it down, so these get servers of their own.
 HEAVY = ["long", "chat", "32k"]
+START = Row("Start to first token, ms", float, is_cost=True)
+PEAK = Row("Peak memory, MB", float, is_cost=True)
 
 
 @dataclass
 class Contender:
-    name: str
     server: Server
     start_ms: float
 
@@ -100,7 +104,7 @@ def start(args: argparse.Namespace, servers: Servers, model: Path) -> list[Conte
     for name, command in commands:
         began, server = time.monotonic(), servers.serve(command)
         assert answers(f"{server.url}/completion", {"prompt": [1], "n_predict": 1} | PLAIN_WORDS), name
-        contenders.append(Contender(name, server, 1e3 * (time.monotonic() - began)))
+        contenders.append(Contender(server, 1e3 * (time.monotonic() - began)))
     return contenders
 
 
@@ -109,32 +113,60 @@ def peers(args: argparse.Namespace) -> dict[str, list[object]]:
     return found | ({"ik_llama.cpp": [args.ik_llama_server, "-rtr"]} if args.ik_llama_server else {})
 
 
-def measure(args: argparse.Namespace, model: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each row's label, with our figure and then each peer's, and how many times better ours is."""
-
-    def cells(figures: list[float], is_cost: bool) -> list[str]:
-        shown = [number(figures[0])]
-        for name in peers(args):
-            theirs = [figure for figure, it in zip(figures, contenders, strict=True) if it.name == name]
-            best = min(theirs) if is_cost else max(theirs)
-            shown += [number(best), f"{best / figures[0] if is_cost else figures[0] / best:.2f}"]
-        return shown
-
+def run_round(args: argparse.Namespace, model: Path, names: list[str]) -> Iterator[tuple[Row, list[float]]]:
+    """Each row with the figure of each contender, on servers that start afresh."""
     extra = json.dumps(PLAIN_WORDS, separators=(",", ":"))
+    with Servers(args) as servers:
+        contenders = start(args, servers, model)
+        for work in (WORK[name] for name in names):
+            flags = f"{work.flags} --ctx-size {LONG_CONTEXT} --timeout 1h --extra {extra}"
+            with Servers(args) as others:
+                if work.loses_a_core:
+                    others.start(["sh", "-c", "while :; do :; done"], args.cpus[-1:])
+                runs = [servers.bench(it.server.url, work.requests, flags) for it in contenders]
+            yield from ((row, list(map(row.read, runs))) for row in work.rows)
+        yield START, [it.start_ms for it in contenders]
+        yield PEAK, [peak_bytes(it.server.process.pid) / 1e6 for it in contenders]
+
+
+def measure(args: argparse.Namespace, model: Path, before_round: Callable[[], None]) -> dict[str, list[str]]:
+    """For each row our figure and then each peer's, with how many times better ours is."""
+    rounds: dict[Row, list[list[float]]] = defaultdict(list)
     light = [name for name in args.only if name not in HEAVY]
     for names in filter(None, [light, *([name] for name in HEAVY if name in args.only)]):
-        with Servers(args) as servers:
-            contenders = start(args, servers, model)
-            for work in (WORK[name] for name in names):
-                flags = f"{work.flags} --ctx-size {LONG_CONTEXT} --timeout 1h --extra {extra}"
-                with Servers(args) as others:
-                    if work.loses_a_core:
-                        others.start(["sh", "-c", "while :; do :; done"], args.cpus[-1:])
-                    runs = [servers.bench(it.server.url, work.requests, flags) for it in contenders]
-                yield from ((row.label, cells(list(map(row.read, runs)), row.is_cost)) for row in work.rows)
-            peaks = [peak_bytes(it.server.process.pid) / 1e6 for it in contenders]
-    yield "Start to first token, ms", cells([it.start_ms for it in contenders], is_cost=True)
-    yield "Peak memory, MB", cells(peaks, is_cost=True)
+        # Memory is judged after the heaviest work.
+        rounds.pop(PEAK, None)
+        # The chats take minutes, which evens out the machine's drift by itself.
+        for _ in range(1 if names == ["chat"] else args.rounds):
+            before_round()
+            for row, figures in run_round(args, model, names):
+                rounds[row].append(figures)
+    in_order = sorted(rounds, key=lambda row: row in (START, PEAK))
+    return {
+        row.label: cells(args, row, list(map(median, zip(*rounds[row], strict=True)))) for row in in_order
+    }
+
+
+def cells(args: argparse.Namespace, row: Row, figures: list[float]) -> list[str]:
+    (ours, *others), settings = figures, len(args.flash_attn)
+    shown = [number(ours)]
+    for first in range(0, len(others), settings):
+        best = (min if row.is_cost else max)(others[first : first + settings])
+        shown += [number(best), f"{best / ours if row.is_cost else ours / best:.2f}"]
+    return shown
+
+
+def print_table(args: argparse.Namespace, model: Path) -> None:
+    probe = pinned([Path(args.reprise).parent / "examples/ceilings"], args.cpus)
+    ceilings: list[dict[str, float]] = []
+    rows = measure(args, model, lambda: ceilings.append(json.loads(subprocess.check_output(probe))))
+    print()
+    print_heading([model.name, "reprise", *(cell for name in peers(args) for cell in (name, "×"))])
+    for label, row in rows.items():
+        print_row([label, *row])
+    print("\nCeilings before each round, G/s:")
+    for name in ceilings[0]:
+        print(f"{name}:", ", ".join(number(found[name] / 1e9) for found in ceilings), flush=True)
 
 
 def main() -> None:
@@ -145,24 +177,17 @@ def main() -> None:
     parser.add_argument("--flash-attn", nargs="+", choices=["on", "off"], default=["on", "off"])
     parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK)[:-1])
     parser.add_argument("--brief", action="store_true", help="a line for each model: our figures, and ratios")
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
-    probe = pinned([Path(args.reprise).parent / "examples/ceilings"], args.cpus)
     for index, model in enumerate(args.models):
-        if args.brief:
-            rows = dict(measure(args, model))
-            if index == 0:
-                print_heading(["Model", *rows])
-            print_row([model.name, *(f"{row[0]} ({', '.join(row[2::2])})" for row in rows.values())])
+        if not args.brief:
+            print_table(args, model)
             continue
-        print()
-        print_heading([model.name, "reprise", *(cell for name in peers(args) for cell in (name, "×"))])
-        for label, row in measure(args, model):
-            print_row([label, *row])
-        ceilings = json.loads(subprocess.check_output(probe))
-        print(
-            "\nCeilings, G/s:", ", ".join(f"{name} {number(rate / 1e9)}" for name, rate in ceilings.items())
-        )
+        rows = measure(args, model, lambda: None)
+        if index == 0:
+            print_heading(["Model", *rows])
+        print_row([model.name, *(f"{row[0]} ({', '.join(row[2::2])})" for row in rows.values())])
 
 
 if __name__ == "__main__":
