@@ -16,6 +16,7 @@ mod status;
 mod telemetry;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::Parser;
@@ -28,6 +29,10 @@ use crate::flags::llama_server::{self, Translated};
 /// the router's time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Tokio gives each blocking task to the thread that has been idle longest, so after a burst none would ever
+/// stay idle for its usual 10 s. Dozens of threads would then each grow a heap for long chats.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(50);
 
 fn main() -> ExitCode {
     let Translated { arguments, needless } = match llama_server::translate(std::env::args_os()) {
@@ -66,7 +71,10 @@ fn run(command: Command, needless: &[String]) -> anyhow::Result<()> {
     command.cpu_range().map(affinity::confine).transpose().context("cannot apply --cpu-range")?;
     // Each waiting request is a connection, and the queues hold more than the usual limit of 1,024.
     rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_keep_alive(IDLE_THREAD_LIFE)
+        .build()?;
     let traces = runtime.block_on(async { telemetry::start_traces(&command) })?;
     let outcome = runtime.block_on(commands::run(command));
     drop(traces);

@@ -11,7 +11,7 @@ mod registration;
 mod store;
 mod tenants;
 
-pub use advertisement::{CacheIndex, Depths, HashedPrompt, OutOfSync, Publisher, ReplicaId};
+pub use advertisement::{CacheIndex, Depths, HashMemo, HashedPrompt, OutOfSync, Publisher, ReplicaId};
 pub use format::Id;
 pub use limits::{Account, Accounts, Exceeded, Limit, Reservation};
 pub use membership::Membership;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use reprise_control_plane::HashedPrompt;
+use reprise_control_plane::{HashMemo, HashedPrompt};
 use reprise_proto::{LogitBias, ModelCard, PrefixHash, Sampling, Token};
 use reprise_text::{ChatTemplate, Grammars, Syntax, TextSpec, Tokenizer};
 use serde_json::{Map, Value};
@@ -32,6 +32,7 @@ pub struct Model {
     /// Those of a request that gives none.
     pub default_settings: Settings,
     id: String,
+    hashes: HashMemo,
     /// A template that does not compile fails chats, and leaves raw prompts working.
     template: Result<Option<ChatTemplate>, reprise_text::Error>,
 }
@@ -54,6 +55,7 @@ impl Model {
             request_defaults: Arc::new(serde_json::from_slice(&card.request_defaults)?),
             default_settings: default_settings(&card.request_defaults)?,
             id: card.model_id,
+            hashes: HashMemo::default(),
             template,
         })
     }
@@ -68,7 +70,7 @@ impl Model {
         if tokens.is_empty() {
             return Err(ApiError::invalid("the prompt is empty; it must have at least one token"));
         }
-        Ok(HashedPrompt::new(PrefixHash::root(&self.id, namespace), tokens))
+        Ok(self.hashes.hash(PrefixHash::root(&self.id, namespace), tokens))
     }
 
     /// With control tokens spelled out.

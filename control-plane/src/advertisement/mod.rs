@@ -1,6 +1,7 @@
 //! How routers learn what each replica can resume from. Both ends are plain state machines.
 
 mod index;
+mod memo;
 mod positions;
 mod prompt;
 mod publisher;
@@ -8,6 +9,7 @@ mod publisher;
 use reprise_proto::CacheEntry;
 
 pub use index::{CacheIndex, OutOfSync};
+pub use memo::HashMemo;
 pub use positions::{Depths, ReplicaId};
 pub use prompt::HashedPrompt;
 pub use publisher::Publisher;

@@ -3,9 +3,9 @@
 use reprise_proto::{BLOCK_TOKENS, CacheEntry, PrefixHash};
 
 pub struct HashedPrompt {
-    tokens: Vec<u32>,
+    pub(super) tokens: Vec<u32>,
     /// The hash at each block edge, the root first.
-    edges: Vec<PrefixHash>,
+    pub(super) edges: Vec<PrefixHash>,
 }
 
 impl HashedPrompt {
