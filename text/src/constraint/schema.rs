@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 /// llguidance follows a chain of references by recursion.
 const MAX_REFERENCES: usize = 2000;
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
+const COPY_OF_ROOT: &str = "x-parameters";
 
 /// For an answer. The model may indent it, but cannot go on with whitespace for ever.
 pub fn for_answer(schema: &Value) -> Result<Value, String> {
@@ -17,14 +18,37 @@ pub fn for_answer(schema: &Value) -> Result<Value, String> {
 /// back in the next prompt as it was written. Unless `strict`, keywords that cannot be enforced pass.
 pub fn for_arguments(part: &Value, root: &Value, strict: bool) -> Result<Value, String> {
     let mut schema = part.clone();
-    if part.to_string().contains("\"$ref\"") && part.is_object() {
+    if part != root && part.is_object() && part.to_string().contains("\"$ref\"") {
         DEFINITIONS
             .iter()
             .filter(|key| root[key].is_object())
             .for_each(|key| schema[key] = root[key].clone());
+        if point_into_copy(&mut schema) {
+            let mut copy = root.clone();
+            point_into_copy(&mut copy);
+            let mut definitions = schema["$defs"].as_object().cloned().unwrap_or_default();
+            definitions.insert(COPY_OF_ROOT.to_owned(), copy);
+            schema["$defs"] = definitions.into();
+        }
     }
     let spacing = json!({"whitespace_flexible": false, "item_separator": ", ", "key_separator": ": ", "lenient": !strict});
     prepare(schema, spacing)
+}
+
+/// A part that stands alone would otherwise look in itself for what refers to another parameter, as zod's
+/// schemas do. Returns whether there is such a reference.
+fn point_into_copy(schema: &mut Value) -> bool {
+    let mut is_changed = false;
+    visit(schema, &mut |fields| {
+        if let Some(Value::String(reference)) = fields.get_mut("$ref")
+            && let Some(pointer) =
+                reference.strip_prefix('#').filter(|it| it.is_empty() || it.starts_with('/'))
+            && !DEFINITIONS.contains(&pointer.split('/').nth(1).unwrap_or_default())
+        {
+            (*reference, is_changed) = (format!("#/$defs/{COPY_OF_ROOT}{pointer}"), true);
+        }
+    });
+    is_changed
 }
 
 fn prepare(mut schema: Value, options: Value) -> Result<Value, String> {

@@ -118,6 +118,26 @@ fn in_every_format_the_answer_or_the_required_call_follows_free_reasoning() {
 }
 
 #[test]
+fn a_parameter_may_refer_to_another() {
+    let object = |properties: Value| {
+        let required = Vec::from_iter(properties.as_object().unwrap().keys());
+        json!({"type": "object", "properties": properties, "required": required})
+    };
+    // Within `b` alone, the reference would lead to its own `a`.
+    let inner = object(json!({"a": {"const": 2}, "same": {"$ref": "#/properties/a"}}));
+    let parameters = object(json!({"a": {"const": 1}, "b": inner}));
+    let tools = [Tool { name: "edit".into(), parameters, strict: true }];
+    for model in Model::all().into_iter().filter(|model| model.is(&["Qwen3-0.6B", "Qwen3.5", "gemma-4"])) {
+        let calls = Calls { tools: &tools, required: true, several: false };
+        let grammar = grammar(&model, &Answer::Free, Some(calls), Opening::Answer).unwrap();
+        let text = model.text(&walk(&model, &grammar, "", 0));
+        let options = ParserOptions { tools: tools.to_vec().into(), ..options(Opening::Answer) };
+        let reply = model.parse([&*text], &options);
+        assert_eq!(reply.calls()[0].1, json!({"a": 1, "b": {"a": 2, "same": 1}}), "{}", model.name);
+    }
+}
+
+#[test]
 fn a_strict_tool_leaves_text_free_and_binds_a_call_once_it_begins() {
     for has_controls in [false, true] {
         let Some(model) = Model::named("Qwen-Qwen3-0.6B", has_controls) else { return };
