@@ -14,8 +14,8 @@ from statistics import mean
 
 from servers import Servers, number, parser_for, print_heading, print_row
 
-# The same number for both: the first requests arrive together, and later ones find a reply under way.
-USERS, REQUESTS, PROMPT_TOKENS, OUTPUT_TOKENS = 2, 4, 256, 128
+# One user. Which of two prompts that arrive together is evaluated first is a race, with a large effect.
+USERS, REQUESTS, PROMPT_TOKENS, OUTPUT_TOKENS = 1, 4, 256, 64
 # SmolLM2's. aiperf's --isl leaves the chat template out, and our length includes it.
 TEMPLATE_TOKENS = 30
 MOCK_TTFT_MS, MOCK_ITL_MS = 300, 5
@@ -44,7 +44,7 @@ def model(args: argparse.Namespace, servers: Servers) -> tuple[str, str, int]:
     return (
         "Model",
         servers.serve([args.reprise, "serve", "-m", args.model, "-a", MODEL, "-t", 1, *steady]).url,
-        3,
+        5,
     )
 
 
