@@ -1,4 +1,4 @@
-//! Panels of F16 and BF16 weights, which are held and multiplied as i16: twice the rate of f32 on any processor.
+//! Panels of F16 and BF16 weights, which are held and multiplied as i16.
 //!
 //! The scale of a group of weights is a power of two, which leaves all but the smallest few BF16 exact. Inputs
 //! have a scale for each shorter run, so that an outlier coarsens few others.

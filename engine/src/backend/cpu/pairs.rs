@@ -1,4 +1,5 @@
-//! The arithmetic of attention and of 16-bit weights: products of i16, two to a lane, which processors do at twice the rate of f32.
+//! The arithmetic of attention and of 16-bit weights: products of i16, two to a lane, which AVX-512 does at
+//! twice the rate of f32.
 //!
 //! Sums are exact in i32, because each side is scaled so that none can overflow.
 

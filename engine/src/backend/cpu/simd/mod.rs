@@ -195,7 +195,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.scale_by_power(series, exponent)
     }
 
-    /// Within 3 × 10⁻⁶ of 2ˣ in half the time, for weights that will be rounded to 15 bits. x is not above 0.
+    /// Within 3 × 10⁻⁶ of 2ˣ, and quicker, for weights that will be rounded to 15 bits. x is not above 0.
     #[inline(always)]
     fn rough_exp2(self, x: Self::F32) -> Self::F32 {
         let x = self.max(self.splat(-92.0), x);
