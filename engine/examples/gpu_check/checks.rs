@@ -75,7 +75,7 @@ pub fn reuse(engine: &mut dyn Engine, mix: Mix) -> Result<()> {
         engine.copy(Pool::Pages, PageId(shared as u32), PageId(first_own), cached % PAGE_TOKENS)?;
         let mut rest = Batch::default();
         let pages = (0..shared as u32).chain(first_own..).map(PageId);
-        rest.push(&tokens(engine, 0, cached..LENGTH), cached, pages, true);
+        rest.push(&tokens(engine, 0, cached..LENGTH), cached, pages, 1);
         let error = worst_error(engine.forward(&rest)?, &cold, vocab_size);
         judge(&format!("warm against cold, {cached} of {LENGTH} cached"), error, 2.0 * rounding_limit(mix))?;
     }
