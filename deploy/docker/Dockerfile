@@ -2,7 +2,7 @@
 #   docker build -f deploy/docker/Dockerfile --target cpu -t reprise:0.1.0 .
 #   docker build -f deploy/docker/Dockerfile --target cuda -t reprise:0.1.0-cuda .
 
-FROM docker.io/library/rust:1.95-bookworm AS source
+FROM docker.io/library/rust:1.100-bookworm AS source
 WORKDIR /source
 COPY . .
 
