@@ -7,6 +7,7 @@ pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 pub mod extended;
+mod quantized;
 
 use self::extended::Extended;
 use crate::files::Tensor;

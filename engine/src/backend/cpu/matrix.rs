@@ -2,7 +2,6 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use super::formats::match_dtype;
 use super::halves;
 use super::inputs::{Forms, Inputs};
 use super::memory::{Allocation, Arena, Divided};
@@ -12,6 +11,7 @@ use super::quantized;
 use super::simd::{Element, LANES, Simd};
 use super::tile::{STRIP, STRIP_PANELS, Tile, multiply_floats};
 use crate::Result;
+use crate::backend::quantized::match_dtype;
 use crate::files::{DType, Tensor};
 
 pub struct Matrix {

@@ -30,7 +30,6 @@ mod span;
 mod states;
 mod storage;
 mod tile;
-mod unpack;
 
 use attention::Attention;
 pub use ceilings::Ceilings;

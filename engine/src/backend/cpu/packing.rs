@@ -1,9 +1,9 @@
 //! Turns the rows of a stored matrix into a strip.
 
-use super::formats::{Format, match_dtype};
 use super::simd::Simd;
 use super::tile::{STRIP, STRIP_PANELS};
 use super::{halves, quantized};
+use crate::backend::quantized::{Format, match_dtype};
 use crate::files::{DType, Tensor};
 
 /// All rows are packed this many inputs at a time, so that what they write to stays in the L1 cache.

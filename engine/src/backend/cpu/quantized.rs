@@ -4,11 +4,12 @@ use std::marker::PhantomData;
 
 use half::f16;
 
-use super::formats::{BLOCK, Codes, FLOAT_CODES, Format, LEVEL_CODES, Layout, Unpacked};
+use super::formats::BLOCK;
 use super::inputs::InputBlock;
 use super::prefetch::Ahead;
 use super::simd::{LANES, Simd};
 use super::tile::{STRIP_PANELS, Tile, panels_at_once, with_rows};
+use crate::backend::quantized::{Codes, FLOAT_CODES, Format, LEVEL_CODES, Layout, Unpacked};
 
 const STEPS: usize = BLOCK / 4;
 

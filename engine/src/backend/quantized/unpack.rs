@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::formats::{Codes, Format, Layout, Unpacked};
+use super::{Codes, Format, Layout, Unpacked};
 use crate::files::DType;
 
 const fn flat(bits: u32) -> Layout {
