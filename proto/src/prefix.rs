@@ -23,15 +23,15 @@ impl PrefixHash {
     pub fn extend(self, tokens: &[u32]) -> Self {
         let (mut key, mut bytes) = ([0; blake3::KEY_LEN], [0; 4 * BLOCK_TOKENS]);
         key[..8].copy_from_slice(&self.0.to_le_bytes());
-        for (slot, token) in bytes.chunks_exact_mut(4).zip(tokens) {
-            slot.copy_from_slice(&token.to_le_bytes());
+        for (slot, token) in bytes.as_chunks_mut().0.iter_mut().zip(tokens) {
+            *slot = token.to_le_bytes();
         }
         Self::truncate(blake3::keyed_hash(&key, &bytes[..4 * tokens.len()]))
     }
 
     /// The hash after each whole block of `tokens`.
     pub fn blocks(self, tokens: &[u32]) -> impl Iterator<Item = Self> {
-        tokens.chunks_exact(BLOCK_TOKENS).scan(self, |hash, block| {
+        tokens.as_chunks::<BLOCK_TOKENS>().0.iter().scan(self, |hash, block| {
             *hash = hash.extend(block);
             Some(*hash)
         })

@@ -51,9 +51,9 @@ impl Buckets {
     fn spread(&mut self, from: Instant, to: Instant, add: impl Fn(&mut Bucket, f64)) {
         let [from, to] = [from, to].map(|time| (time - self.start).div_duration_f64(self.interval));
         self.buckets.resize(self.buckets.len().max(to as usize + 1), Bucket::default());
-        for index in from as usize..=to as usize {
+        for (index, bucket) in self.buckets[..=to as usize].iter_mut().enumerate().skip(from as usize) {
             let overlap = to.min(index as f64 + 1.0) - from.max(index as f64);
-            add(&mut self.buckets[index], if from == to { 1.0 } else { overlap / (to - from) });
+            add(bucket, if from == to { 1.0 } else { overlap / (to - from) });
         }
     }
 

@@ -49,7 +49,7 @@ pub fn pack_row<S: Simd, E: Element>(simd: S, row: &[u8], output: usize, strip: 
             *values = simd.to_array(E::load(simd, halves));
         }
         let mut scale = 0.0_f32;
-        for run in values.as_flattened().chunks_exact(RUN) {
+        for run in values.as_flattened().as_chunks::<RUN>().0 {
             scale = scale.max(next_power_of_two(pairs::scale_by_length(simd, run)));
         }
         pairs::narrow_all(simd, values.as_flattened(), scale, &mut codes);

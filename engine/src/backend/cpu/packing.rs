@@ -49,6 +49,6 @@ impl Packing {
 }
 
 fn pack_float_row<const BYTES: usize>(row: &[u8], output: usize, strip: &mut [u8]) {
-    let steps = strip.as_chunks_mut::<BYTES>().0.chunks_exact_mut(STRIP);
-    steps.zip(row.as_chunks().0).for_each(|(step, value)| step[output] = *value);
+    let steps = strip.as_chunks_mut::<BYTES>().0.as_chunks_mut::<STRIP>().0;
+    steps.iter_mut().zip(row.as_chunks().0).for_each(|(step, value)| step[output] = *value);
 }

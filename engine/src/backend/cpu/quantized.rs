@@ -40,7 +40,7 @@ pub fn pack_row<F: Format>(row: &[u8], output: usize, strip: &mut [u8]) {
                 put(layout.minimum_at(group), &[unpacked.minimums[group]]);
             }
         }
-        for (block, codes) in unpacked.codes[..layout.inputs].chunks_exact(BLOCK).enumerate() {
+        for (block, codes) in unpacked.codes[..layout.inputs].as_chunks::<BLOCK>().0.iter().enumerate() {
             let words = pack_codes(layout.bits, codes);
             for (index, word) in words[..layout.bits as usize].iter().enumerate() {
                 put(layout.codes_at(block) + index * Layout::STEP_BYTES, &word.to_le_bytes());
@@ -177,7 +177,7 @@ pub fn read_row<S: Simd, F: Format>(simd: S, strip: &[u8], output: usize, out: &
         for (group, out) in out.chunks_exact_mut(layout.group).enumerate() {
             let scale = simd.to_array(packed.scale(group))[lane];
             let minimum = if layout.has_minimums { simd.to_array(packed.minimum(group))[lane] } else { 0.0 };
-            for (step, out) in (group * layout.group / 4..).zip(out.chunks_exact_mut(4)) {
+            for (step, out) in (group * layout.group / 4..).zip(out.as_chunks_mut::<4>().0) {
                 let codes = simd.to_int_array(packed.codes(step / STEPS, step % STEPS))[lane];
                 for (weight, code) in out.iter_mut().zip(codes.to_le_bytes()) {
                     *weight = scale * (i32::from(code) - zero) as f32 - minimum;

@@ -127,9 +127,9 @@ impl Format for Q6K {
     fn unpack(block: &[u8], out: &mut Unpacked) {
         out.scale.copy_from_slice(&block[208..210]);
         out.multipliers.copy_from_slice(&block[192..208]);
-        for (half, codes) in out.codes.chunks_exact_mut(128).enumerate() {
+        for (half, codes) in out.codes.as_chunks_mut::<128>().0.iter_mut().enumerate() {
             split_nibbles(&block[64 * half..][..64], codes);
-            for (quarter, codes) in codes.chunks_exact_mut(32).enumerate() {
+            for (quarter, codes) in codes.as_chunks_mut::<32>().0.iter_mut().enumerate() {
                 let high = &block[128 + 32 * half..][..32];
                 codes.iter_mut().zip(high).for_each(|(code, high)| *code |= (high >> (2 * quarter) & 3) << 4);
             }
@@ -152,7 +152,7 @@ impl Format for Iq4Nested {
 
     fn unpack(block: &[u8], out: &mut Unpacked) {
         out.scale.copy_from_slice(&block[..2]);
-        for (group, codes) in out.codes.chunks_exact_mut(32).enumerate() {
+        for (group, codes) in out.codes.as_chunks_mut::<32>().0.iter_mut().enumerate() {
             let low = block[4 + group / 2] >> (group % 2 * 4) & 0xF;
             let high = block[2 + group / 4] >> (group % 4 * 2) & 3;
             out.multipliers[group] = (low | high << 4).wrapping_sub(32);
@@ -193,7 +193,7 @@ fn five_bits(packed: &[u8], codes: &mut [u8]) {
 /// Each 32 bytes hold four runs of 32 codes.
 #[inline(always)]
 fn two_bits(packed: &[u8], codes: &mut [u8; 256]) {
-    for (run, codes) in codes.chunks_exact_mut(32).enumerate() {
+    for (run, codes) in codes.as_chunks_mut::<32>().0.iter_mut().enumerate() {
         codes
             .iter_mut()
             .zip(&packed[run / 4 * 32..])
@@ -204,7 +204,7 @@ fn two_bits(packed: &[u8], codes: &mut [u8; 256]) {
 /// The 32 bytes of `packed` hold one more bit of eight runs of 32 codes.
 #[inline(always)]
 fn add_top_bits(packed: &[u8], bit: u32, codes: &mut [u8; 256]) {
-    for (run, codes) in codes.chunks_exact_mut(32).enumerate() {
+    for (run, codes) in codes.as_chunks_mut::<32>().0.iter_mut().enumerate() {
         codes.iter_mut().zip(packed).for_each(|(code, byte)| *code |= (byte >> run & 1) << bit);
     }
 }
@@ -228,7 +228,7 @@ fn unpack_with_minimums(header: &[u8], nibbles: &[u8], out: &mut Unpacked) {
     };
     out.multipliers[..8].copy_from_slice(&six_bits(&header[4..8], 0));
     out.minimums = six_bits(&header[8..12], 4);
-    for (packed, codes) in nibbles.chunks_exact(32).zip(out.codes.chunks_exact_mut(64)) {
+    for (packed, codes) in nibbles.as_chunks::<32>().0.iter().zip(out.codes.as_chunks_mut::<64>().0) {
         split_nibbles(packed, codes);
     }
 }

@@ -77,7 +77,7 @@ impl Identity {
 
     pub fn names(&self, namespace: &[u8], tokens: &[u32]) -> Names {
         let mut edges = vec![blake3::keyed_hash(&self.key, namespace)];
-        for page in tokens.chunks_exact(PAGE_TOKENS) {
+        for page in tokens.as_chunks::<PAGE_TOKENS>().0 {
             edges.push(blake3::keyed_hash(edges[edges.len() - 1].as_bytes(), bytemuck::cast_slice(page)));
         }
         let prompt = HashedPrompt::new(PrefixHash::root(&self.model_id, namespace), tokens.to_vec());
