@@ -75,3 +75,38 @@ impl TryFrom<String> for Id {
         text.parse()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use jiff::civil::date;
+
+    use super::*;
+    use crate::{Key, Tenant, UsageRow};
+
+    /// Reads a record that the first release wrote, and checks that it would be written alike today.
+    fn reread<T: Serialize + DeserializeOwned>(path: &str) -> T {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/reprise");
+        let written = std::fs::read_to_string(format!("{folder}/{path}.json")).unwrap();
+        let record = decode(path, written.as_bytes()).unwrap();
+        assert_eq!(String::from_utf8(encode(&record)).unwrap(), written);
+        record
+    }
+
+    #[test]
+    fn times_and_days_of_format_1_keep_their_meaning_and_their_bytes() {
+        #[derive(Serialize, Deserialize)]
+        struct Usage {
+            rows: Vec<UsageRow>,
+        }
+        let second = |second| Timestamp::from_second(second).unwrap();
+        for name in ["acme", "plain"] {
+            assert_eq!(reread::<Tenant>(&format!("access/tenants/{name}")).created, second(1_799_058_875));
+        }
+        assert_eq!(reread::<Key>("access/keys/4a6673305e97ab2b").created, second(1_799_058_876));
+        let usage: Usage = reread("usage/2027-01-04/4bfee868feb6e52e-d1ad125c1a604ab2");
+        let day = usage.rows[0].subject.day;
+        // A day is also part of its record's key.
+        assert_eq!((day, &day.to_string()[..]), (date(2027, 1, 4), "2027-01-04"));
+    }
+}

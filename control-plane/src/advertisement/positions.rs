@@ -31,7 +31,7 @@ impl Depths {
 /// The non-zero words of a bit set, with their numbers. A chat's own blocks take one word, and a
 /// system prompt held by a thousand replicas sixteen. A replica that holds an entry twice, as advertised
 /// and as expected, is in two words of the same number.
-type Holders = SmallVec<[(usize, u64); 1]>;
+type Holders = SmallVec<(usize, u64), 1>;
 
 #[derive(Default)]
 pub(super) struct Positions {

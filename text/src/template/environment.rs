@@ -28,7 +28,7 @@ pub(super) fn like_transformers() -> Result<Environment<'static>, Error> {
     environment.add_filter("tojson", tojson);
     environment.add_function("raise_exception", |message: String| Err::<Value, _>(failure(message)));
     environment.add_function("strftime_now", |format: &str| {
-        jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(failure)
+        jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(failure)
     });
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_test("sequence", |value: &Value| {

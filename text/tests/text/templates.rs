@@ -76,7 +76,7 @@ fn real_templates_take_a_long_chat_and_keep_its_spellings_as_text() {
 
 #[test]
 fn todays_date_is_available() {
-    let today = || jiff::Zoned::now().date().to_string();
+    let today = || jiff::ZonedDateTime::now().date().to_string();
     let before = today();
     let rendered = template("{{ strftime_now('%Y-%m-%d') }}").render(&Chat::default()).unwrap();
     assert!([before, today()].contains(&rendered));

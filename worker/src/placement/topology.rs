@@ -62,7 +62,7 @@ impl Topology {
     pub fn uniform() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
         let refresh = RefreshKind::nothing().with_memory(MemoryRefreshKind::everything());
-        let memory = System::new_with_specifics(refresh).available_memory();
+        let memory = System::new_with_specifics(refresh).map_or(0, |system| system.available_memory());
         let cores = (0..threads).map(|cpu| vec![cpu]).collect();
         Self { nodes: vec![Node { id: 0, cores, memory }], threads, memory }
     }
