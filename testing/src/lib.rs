@@ -3,19 +3,32 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-/// Says why a test cannot run here. In CI every test must run.
+/// From the root of the repository.
+pub const SHARED_DATA: &str = "../shared/data";
+
+/// Says why a test cannot run here. CI installs every tool, so there this is a failure.
 pub fn skip(reason: &str) {
     assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{reason}");
-    // Not `eprintln!`, which the test harness hides when a test passes.
-    let _ = writeln!(std::io::stderr(), "SKIPPED: {reason}");
+    report_skip(reason);
 }
 
-/// Public test data that is kept next to the repository. Without it, the test is [skipped](skip).
+/// Public test data that is kept next to the repository. A clone comes without it, so even CI skips the
+/// test if there is none at all.
 pub fn shared_data(name: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("../shared/data").join(name);
-    if !path.exists() {
-        skip(&format!("{} is missing", path.display()));
-        return None;
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(SHARED_DATA);
+    let path = folder.join(name);
+    if path.exists() {
+        return Some(path);
     }
-    Some(path)
+    match folder.exists() {
+        true => skip(&format!("{SHARED_DATA}/{name} is missing")),
+        false => report_skip(&format!("there is no {SHARED_DATA}")),
+    }
+    None
+}
+
+fn report_skip(reason: &str) {
+    let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
+    // Not `eprintln!`, which the test harness hides when a test passes.
+    let _ = std::io::stderr().write_all(line.as_bytes());
 }

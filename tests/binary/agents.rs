@@ -1,24 +1,20 @@
 //! Tool loops on the three APIs for chats, with a grammar that makes a random model say each reply.
 
-use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::files::shared_file;
 use crate::process::{Client, FAMILIES, Server, skip};
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const MESSAGES: &str = "/v1/messages";
 pub const RESPONSES: &str = "/v1/responses";
 const HYBRID: &str = FAMILIES[2];
-const QWEN: &str = "Qwen-Qwen3-0.6B";
+pub const QWEN: &str = "Qwen-Qwen3-0.6B";
 
 pub fn serve(template: &str, flags: &str) -> Option<Server> {
-    let path = format!("../shared/data/templates/{template}.jinja");
-    if !Path::new(&path).exists() {
-        skip(&format!("{path} is missing"));
-        return None;
-    }
+    let path = shared_file(&format!("templates/{template}.jinja"))?;
     Some(Server::serve(&format!(
         "--model {HYBRID} --alias tiny --threads 1 --chat-template-file {path} {flags}"
     )))

@@ -9,7 +9,8 @@ use nix::libc::{SYS_pidfd_getfd, SYS_pidfd_open, c_long, syscall};
 use serde_json::Value;
 
 use crate::etcd::Etcd;
-use crate::process::{LLAMA, Process, Server, command, skip};
+use crate::files::shared_file;
+use crate::process::{LLAMA, Process, Server, command};
 
 fn bench(arguments: &str) -> Output {
     command(&format!("bench {arguments}")).output().unwrap()
@@ -73,10 +74,7 @@ fn scenarios_and_traces_fit_a_small_context() {
     for scenario in ["edit", "agent"] {
         run(url, &json, &format!("--scenario {scenario} --users 2 --requests 12"));
     }
-    let traces = "../shared/data/traces";
-    if !Path::new(env!("CARGO_MANIFEST_DIR")).join(traces).exists() {
-        return skip(&format!("{traces} is missing"));
-    }
+    let Some(traces) = shared_file("traces") else { return };
     for trace in ["mooncake_synthetic_trace.jsonl", "agent-sessions/trace_0021.json"] {
         run(url, &json, &format!("--scenario replay --file {traces}/{trace} --users 1 --requests 8"));
     }

@@ -24,13 +24,18 @@ pub fn read_json(path: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
-/// The files with an extension in a folder of the public test data that is kept next to the repository.
+/// A path in the public test data. It is relative, since command lines are split at spaces.
+pub fn shared_file(name: &str) -> Option<String> {
+    reprise_testing::shared_data(name).map(|_| format!("{}/{name}", reprise_testing::SHARED_DATA))
+}
+
+/// The files with an extension in a folder of the public test data.
 pub fn shared_data(folder: &str, extension: &str) -> Vec<PathBuf> {
-    let folder = Path::new("../shared/data").join(folder);
-    let paths = fs::read_dir(&folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let Some(folder) = shared_file(folder) else { return Vec::new() };
+    let paths = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
     let paths = Vec::from_iter(paths.filter(|path| path.extension().is_some_and(|own| own == extension)));
     if paths.is_empty() {
-        skip(&format!("{} is missing", folder.display()));
+        skip(&format!("{folder} has no .{extension} file"));
     }
     paths
 }
