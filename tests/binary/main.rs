@@ -26,6 +26,7 @@ mod lifecycle;
 mod llama_server;
 mod metrics;
 mod network;
+mod node_clients;
 mod outages;
 mod page;
 mod pinning;
