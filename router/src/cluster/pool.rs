@@ -1,10 +1,11 @@
 //! One model's replicas: the routing rule behind a lock and a clock, with guards that undo their part.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use reprise_control_plane::{HashedPrompt, Id, OutOfSync, ReplicaId};
 use reprise_proto::{Advertisement, Source};
+use tokio::time::Instant;
 
 use super::Target;
 use super::queue::{Look, Queue, Refusal};
@@ -67,6 +68,7 @@ impl Pool {
         let (mut routing, now) = (self.routing(), self.started.elapsed());
         let id = routing.add_replica(target.clone(), target.slots(), now);
         routing.advertise(id, snapshot, now).inspect_err(|_| routing.remove_replica(id))?;
+        self.queue.wake();
         Ok(Member { id, pool: self.clone(), target })
     }
 
@@ -88,11 +90,11 @@ impl Pool {
     ) -> Result<Assignment, Refusal> {
         let could = |target: &Target| !target.is_draining() && eligible(target) && trusted(target);
         let may_pull = |to: &Target, from: &Target| to.computes_like(from) && trusted(from);
-        let route = |only: Option<&Target>| {
+        let route = |only: Option<&Target>, now| {
             let open = |target: &Target| {
                 only.is_none_or(|only| target.is(only))
                     && could(target)
-                    && !target.has_just_refused()
+                    && target.paused_until(now).is_none()
                     && target.has_room_for(tenant)
             };
             let mut routing = self.routing();
@@ -102,10 +104,18 @@ impl Pool {
             replica.enter(tenant);
             Some(Assignment { target: replica.clone(), tenant, cached, source, ticket, pool: self.clone() })
         };
-        let look = || match warm.and_then(|warm| route(Some(warm))).or_else(|| route(None)) {
-            Some(assignment) => Look::Found(assignment),
-            None if self.routing().replicas().any(could) => Look::Full,
-            None => Look::Nobody,
+        let look = || {
+            // One time throughout, or a pause that ends during the look would leave nothing to wait for.
+            let now = Instant::now();
+            if let Some(found) = warm.and_then(|warm| route(Some(warm), now)).or_else(|| route(None, now)) {
+                return Look::Found(found);
+            }
+            let routing = self.routing();
+            let mut full = routing.replicas().filter(|target| could(target)).peekable();
+            match full.peek() {
+                Some(_) => Look::Full { retry_at: full.filter_map(|target| target.paused_until(now)).min() },
+                None => Look::Nobody,
+            }
         };
         self.queue.wait(tenant, warm.is_some(), patience, look).await
     }
@@ -124,14 +134,21 @@ pub struct Member {
 
 impl Member {
     pub fn advertise(&self, message: &Advertisement) -> Result<(), OutOfSync> {
-        self.target.note(message);
-        self.pool.routing().advertise(self.id, message, self.pool.started.elapsed())
+        let (matters, mut routing) = (self.target.note(message), self.pool.routing());
+        let was_full = !routing.has_room(self.id);
+        let outcome = routing.advertise(self.id, message, self.pool.started.elapsed());
+        // Replicas advertise after every step, which is too often to route every lane's front again.
+        if matters || was_full && routing.has_room(self.id) {
+            self.pool.queue.wake();
+        }
+        outcome
     }
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
         self.pool.routing().remove_replica(self.id);
+        self.pool.queue.wake();
     }
 }
 
@@ -156,5 +173,6 @@ impl Drop for Assignment {
     fn drop(&mut self) {
         self.target.leave(self.tenant);
         self.pool.routing().finish(self.ticket, self.pool.started.elapsed());
+        self.pool.queue.wake();
     }
 }

@@ -1,7 +1,8 @@
 //! Where requests wait while every replica is full or none is there.
 //!
 //! Each tenant has a lane, in order of arrival. Replicas have room for each tenant's front, so lanes
-//! advance at the pace at which the replicas' schedulers serve their tenants.
+//! advance at the pace at which the replicas' schedulers serve their tenants. A front looks at the
+//! replicas again when the queue is woken.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -9,17 +10,19 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use reprise_control_plane::Id;
-use tokio::time::{Instant, sleep};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
 
 const MAX_QUEUED: usize = 1024;
-/// Full replicas have long queues of their own, so looking a little late costs nothing.
-const LOOK_INTERVAL: Duration = Duration::from_millis(25);
 
 /// What a look at the replicas finds.
 pub enum Look<T> {
     Found(T),
-    /// Some could take the request, once they have room.
-    Full,
+    /// Some could take the request, once they have room. One that has refused a request is worth
+    /// trying again at `retry_at`, even if nothing has changed.
+    Full {
+        retry_at: Option<Instant>,
+    },
     Nobody,
 }
 
@@ -32,7 +35,10 @@ pub enum Refusal {
 }
 
 #[derive(Default)]
-pub struct Queue(Mutex<Lanes>);
+pub struct Queue {
+    lanes: Mutex<Lanes>,
+    woken: Notify,
+}
 
 #[derive(Default)]
 struct Lanes {
@@ -77,6 +83,11 @@ impl Queue {
         self.lanes().check_room(tenant)
     }
 
+    /// To be called after any change that may give a waiting request another outcome.
+    pub fn wake(&self) {
+        self.woken.notify_waiters();
+    }
+
     fn join(&self, tenant: Id) -> Result<Place<'_>, Refusal> {
         let mut lanes = self.lanes();
         lanes.check_room(tenant)?;
@@ -85,7 +96,7 @@ impl Queue {
     }
 
     fn lanes(&self) -> MutexGuard<'_, Lanes> {
-        self.0.lock().expect("no holder of the lock panics")
+        self.lanes.lock().expect("no holder of the lock panics")
     }
 
     /// Waits for room for as long as it takes, and for a replica to appear for `patience`.
@@ -103,20 +114,24 @@ impl Queue {
             let front =
                 OptionFuture::from(place.as_ref().and_then(|place| place.front.as_deref()).map(Front::lock))
                     .await;
-            loop {
+            let woken = loop {
+                // Made before the look, so that no change after it is missed.
+                let woken = self.woken.notified();
                 match look() {
                     Look::Found(found) => return Ok(found),
-                    Look::Full => deserted_since = None,
-                    Look::Nobody => break,
+                    Look::Full { retry_at: Some(time) } => _ = timeout_at(time, woken).await,
+                    Look::Full { retry_at: None } => woken.await,
+                    Look::Nobody => break woken,
                 }
-                sleep(LOOK_INTERVAL).await;
-            }
+                deserted_since = None;
+            };
             // Those behind may ask less of a replica.
             drop(front);
-            if deserted_since.get_or_insert_with(Instant::now).elapsed() >= patience {
+            let waited = deserted_since.get_or_insert_with(Instant::now).elapsed();
+            if waited >= patience {
                 return Err(Refusal::Nobody);
             }
-            sleep(LOOK_INTERVAL).await;
+            _ = timeout(patience - waited, woken).await;
         }
     }
 }
@@ -124,6 +139,7 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
+    use std::task::Poll;
 
     use futures::future::join_all;
 
@@ -138,7 +154,7 @@ mod tests {
         // Room for one more each minute.
         let look = || match start.elapsed().as_secs() / 60 > given.get() {
             true => Look::Found(given.replace(given.get() + 1)),
-            false => Look::Full,
+            false => Look::Full { retry_at: Some(start + Duration::from_mins(given.get() + 1)) },
         };
         let mut outcomes = join_all((0..3).map(|_| queue.wait(TENANT, false, PATIENCE, look))).await;
         assert_eq!(outcomes, [Ok(0), Ok(1), Ok(2)]);
@@ -158,6 +174,27 @@ mod tests {
         );
         drop(waiters);
         assert_eq!((queue.waiting(), queue.lanes().fronts.len()), (0, 0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_looks_only_when_woken_even_if_that_is_during_a_look() {
+        for outcome in [|| Look::Full { retry_at: None }, || Look::Nobody] {
+            let (queue, looks) = (Queue::default(), Cell::new(0));
+            let look = || {
+                looks.update(|looks| looks + 1);
+                match looks.get() {
+                    2 => queue.wake(),
+                    3 => return Look::Found(()),
+                    _ => {}
+                }
+                outcome()
+            };
+            let mut waiter = Box::pin(queue.wait(TENANT, false, PATIENCE, look));
+            assert!(timeout(PATIENCE / 2, &mut waiter).await.is_err());
+            assert_eq!(looks.get(), 1);
+            queue.wake();
+            assert_eq!(futures::poll!(waiter), Poll::Ready(Ok(())));
+        }
     }
 
     #[tokio::test(start_paused = true)]

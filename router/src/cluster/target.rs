@@ -70,8 +70,9 @@ impl Target {
         self.heard().draining
     }
 
-    pub fn has_just_refused(&self) -> bool {
-        self.heard().refused_at.is_some_and(|at| at.elapsed() < REFUSAL_PAUSE)
+    /// If it is being left alone after a refusal.
+    pub fn paused_until(&self, now: Instant) -> Option<Instant> {
+        self.heard().refused_at.map(|at| at + REFUSAL_PAUSE).filter(|&end| now < end)
     }
 
     /// A tenant may have fewer requests waiting there than it leaves places free. So however many
@@ -99,9 +100,13 @@ impl Target {
         self.heard().refused_at = Some(Instant::now());
     }
 
-    pub fn note(&self, message: &Advertisement) {
-        let mut heard = self.heard();
-        (heard.load, heard.draining) = (message.load.unwrap_or_default(), message.draining);
+    /// Returns whether it matters to a waiting request: the load has fallen, or a drain has begun or ended.
+    pub fn note(&self, message: &Advertisement) -> bool {
+        let (mut heard, load) = (self.heard(), message.load.unwrap_or_default());
+        let matters = load.running + load.waiting < heard.load.running + heard.load.waiting
+            || message.draining != heard.draining;
+        (heard.load, heard.draining) = (load, message.draining);
+        matters
     }
 
     /// Returns once the worker is out of rotation.

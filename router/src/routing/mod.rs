@@ -111,6 +111,10 @@ impl<T> Routing<T> {
             .map(|(&id, replica)| (&replica.label, replica.in_flight, self.index.advertised(id)))
     }
 
+    pub fn has_room(&self, id: ReplicaId) -> bool {
+        self.replicas.get(&id).is_some_and(Replica::has_room)
+    }
+
     pub fn advertise(
         &mut self,
         id: ReplicaId,

@@ -1,13 +1,14 @@
 //! Replies that move, requests that wait, and clusters in the middle of an upgrade.
 
 use std::io::Read;
+use std::net::TcpStream;
 use std::sync::atomic::Ordering::SeqCst;
 
-use reprise_proto::PROTOCOL_VERSION;
+use reprise_proto::{MAX_WAITING, PROTOCOL_VERSION};
 use serde_json::json;
 use tonic::Code;
 
-use crate::fake_worker::{Script, encode};
+use crate::fake_worker::{Script, Seen, encode};
 use crate::harness::{CHAT, NATIVE, ROUTES, Router, eventually};
 
 #[test]
@@ -44,12 +45,50 @@ fn a_request_that_kills_workers_is_stopped_at_three() {
 #[test]
 fn a_request_waits_for_as_long_as_every_worker_is_full() {
     let (mut router, full) = Router::with(Script::Refuse(Code::ResourceExhausted));
-    let mut connection = router.open(NATIVE, json!({}));
+    let connection = router.open(NATIVE, json!({}));
     eventually("it has been refused for longer than it would wait for nobody", || full.request_count() > 5);
     router.add("b", "tiny", Script::Reply("Hello"));
+    assert_eq!(status(connection), "200");
+}
+
+fn status(mut connection: TcpStream) -> String {
     let mut head = [0; 12];
     connection.read_exact(&mut head).unwrap();
-    assert_eq!(&head, b"HTTP/1.1 200");
+    String::from_utf8_lossy_owned(head["HTTP/1.1 ".len()..].into())
+}
+
+#[test]
+fn a_waiting_request_hears_of_a_fall_in_load_a_new_worker_and_the_loss_of_the_last() {
+    type Change = fn(&mut Router, &Seen);
+    let changes: [(Change, &str); 3] = [
+        (|_, full| full.waiting.store(0, SeqCst), "200"),
+        (|router, _| drop(router.add("b", "tiny", Script::Reply("Hello"))), "200"),
+        (|router, _| router.remove("a"), "503"),
+    ];
+    for (change, expected) in changes {
+        let (mut router, full) = Router::with(Script::Reply("Hello"));
+        full.waiting.store(2 * MAX_WAITING, SeqCst);
+        eventually("it is full", || {
+            router.get("/status").json()["workers"][0]["replicas"][0]["waiting"] != 0
+        });
+        let connection = router.open(NATIVE, json!({}));
+        eventually("the request waits", || router.get("/status").json()["queued"] == 1);
+        change(&mut router, &full);
+        assert_eq!(status(connection), expected);
+    }
+}
+
+#[test]
+fn a_waiting_request_takes_the_place_of_one_that_ends() {
+    let (router, worker) = Router::with(Script::Hang("Hello"));
+    // One tenant gets the four slots, and half of the places to wait.
+    let places = 4 + MAX_WAITING as usize / 2;
+    let mut running = Vec::from_iter((0..places).map(|_| router.open(NATIVE, json!({}))));
+    eventually("it is full", || worker.request_count() == places);
+    let _waiting = router.open(NATIVE, json!({}));
+    eventually("the request waits", || router.get("/status").json()["queued"] == 1);
+    running.pop();
+    eventually("it is let in", || worker.request_count() == places + 1);
 }
 
 #[test]

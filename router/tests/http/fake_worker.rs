@@ -1,6 +1,6 @@
 //! A worker that says what it is told to, and remembers what it was asked.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -57,6 +57,8 @@ pub struct Seen {
     pub gone: AtomicBool,
     /// Makes the next heartbeat skip a number.
     pub skip: AtomicBool,
+    /// Other routers' requests, which it advertises as its load.
+    pub waiting: AtomicU32,
     /// Each open reply holds a clone.
     replies: Arc<()>,
 }
@@ -169,8 +171,9 @@ impl Worker for FakeWorker {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
             let mut publisher = Publisher::new(0);
+            let load = Load { waiting: seen.waiting.load(SeqCst), ..Load::default() };
             let mut message =
-                if first { publisher.snapshot() } else { publisher.update(vec![], vec![], Load::default()) };
+                if first { publisher.snapshot() } else { publisher.update(vec![], vec![], load) };
             message.sequence += u64::from(!first && seen.skip.swap(false, SeqCst));
             (!seen.gone.load(SeqCst)).then_some((Ok(message), (seen, false)))
         });
