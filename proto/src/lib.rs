@@ -18,10 +18,7 @@ pub use transport::{Client, connect, connect_in_process, is_loopback, server, se
 
 /// Routers and workers one version apart must work together, so that upgrades can roll. A version
 /// may therefore rely only on what the one before it already had.
-pub const PROTOCOL_VERSION: u32 = 2;
-
-/// The first version whose workers hold a reply to its grammar.
-pub const GRAMMARS_SINCE: u32 = 2;
+pub const PROTOCOL_VERSION: u32 = 3;
 
 /// Requests that may wait for a slot at each replica.
 pub const MAX_WAITING: u32 = 256;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use reprise_proto::generate_event::Event;
-use reprise_proto::{FinishReason, Finished, GRAMMARS_SINCE, GenerateEvent, GenerateRequest};
+use reprise_proto::{FinishReason, Finished, GenerateEvent, GenerateRequest};
 use reprise_telemetry::{KeyValue, Span};
 use tonic::{Code, Status, Streaming};
 use tracing::info;
@@ -79,10 +79,7 @@ impl Relay {
         let continued = (!self.generated.is_empty()).then(|| prompt.followed_by(&self.generated));
         let prompt = continued.as_ref().unwrap_or(prompt);
         let trusted = |target: &Target| !job.losses().includes(target);
-        // An older worker would not see the grammar, and would write free text.
-        let obeys =
-            |target: &Target| job.plan.grammar.is_none() || target.worker.protocol_version >= GRAMMARS_SINCE;
-        let eligible = |target: &Target| fits(prompt, target.worker.context_size) && obeys(target);
+        let eligible = |target: &Target| fits(prompt, target.worker.context_size);
         let routing = job.span.child("route");
         let assigned = job
             .pool

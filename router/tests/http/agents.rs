@@ -1,6 +1,5 @@
-//! What the APIs for agents do with bad requests, failing workers and old ones.
+//! What the APIs for agents do with bad requests and failing workers.
 
-use reprise_proto::GRAMMARS_SINCE;
 use serde_json::{Value, json};
 
 use crate::fake_worker::Script;
@@ -13,21 +12,6 @@ fn input(mut fields: Value) -> Value {
     fields["prompt"] = Value::Null;
     fields.as_object_mut().unwrap().entry("input").or_insert("Hello".into());
     fields
-}
-
-#[test]
-fn a_worker_that_is_too_old_for_grammars_is_never_given_one() {
-    let mut router = Router::start();
-    let old = router.register("old", "tiny", Script::Reply("free"), |record| {
-        record.protocol_version = GRAMMARS_SINCE - 1
-    });
-    router.await_replicas(1);
-    let bound = json!({"grammar": "root ::= \"bound\""});
-    assert_eq!((router.post(CHAT, bound.clone()).status, old.request_count()), (503, 0));
-    assert_eq!(router.post(CHAT, json!({})).text(), "free");
-    let new = router.add("new", "tiny", Script::Reply("bound"));
-    assert!((0..4).all(|_| router.post(CHAT, bound.clone()).text() == "bound"));
-    assert!(new.last_request().grammar.is_some());
 }
 
 #[test]
