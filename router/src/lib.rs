@@ -19,6 +19,7 @@ mod model;
 pub mod overview;
 mod page;
 mod parse;
+mod prompt;
 mod reply;
 mod request;
 pub mod routing;

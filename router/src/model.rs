@@ -11,8 +11,9 @@ use tower::BoxError;
 
 use crate::error::ApiError;
 use crate::parse::{self, Fields};
+use crate::prompt::{Part, Prompt};
 use crate::reply::unix_time;
-use crate::request::{Part, Prompt, Settings};
+use crate::request::{Request, Settings};
 use crate::sampling::{PenaltyScope, SamplingSettings};
 
 pub struct Model {
@@ -58,6 +59,14 @@ impl Model {
             hashes: HashMemo::default(),
             template,
         })
+    }
+
+    /// The request with its chat in a form that the template takes.
+    pub fn fit(&self, mut request: Request) -> Result<Request, ApiError> {
+        if let [Prompt::Chat(chat)] = &mut request.prompts[..] {
+            self.template()?.fit(chat).map_err(ApiError::invalid)?;
+        }
+        Ok(request)
     }
 
     pub fn encode(&self, prompt: &Prompt, namespace: &[u8]) -> Result<HashedPrompt, ApiError> {

@@ -1,11 +1,9 @@
 //! The one request type that every dialect is translated into.
 
-use reprise_text::Chat;
 use serde::Serialize;
 
-use crate::error::ApiError;
-use crate::model::Model;
-use crate::sampling::SamplingSettings;
+use crate::prompt::Prompt;
+use crate::sampling::{SamplingSettings, or_minus_one};
 use crate::shape::Shape;
 
 pub struct Request {
@@ -19,25 +17,6 @@ impl Request {
     pub fn choices(&self) -> usize {
         self.prompts.len() * self.settings.choices
     }
-
-    /// With its chat in a form that the model's template takes.
-    pub fn fitted_to(mut self, model: &Model) -> Result<Self, ApiError> {
-        if let [Prompt::Chat(chat)] = &mut self.prompts[..] {
-            model.template()?.fit(chat).map_err(ApiError::invalid)?;
-        }
-        Ok(self)
-    }
-}
-
-pub enum Prompt {
-    Chat(Chat),
-    Raw(Vec<Part>),
-}
-
-pub enum Part {
-    Text(String),
-    /// As the client wrote it: it has yet to be checked against the vocabulary.
-    Token(i64),
 }
 
 /// With all defaults filled in. It serializes as llama-server's `generation_settings`.
@@ -73,16 +52,6 @@ pub struct Settings {
     pub keep_alive_interval: Option<f64>,
     #[serde(skip)]
     pub shape: Shape,
-}
-
-pub fn or_minus_one<T: Serialize, S: serde::Serializer>(
-    value: &Option<T>,
-    out: S,
-) -> Result<S::Ok, S::Error> {
-    match value {
-        Some(value) => value.serialize(out),
-        None => out.serialize_i8(-1),
-    }
 }
 
 fn or_zero<S: serde::Serializer>(value: &Option<u32>, out: S) -> Result<S::Ok, S::Error> {

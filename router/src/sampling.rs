@@ -4,7 +4,7 @@ use reprise_proto::stage::Kind;
 use reprise_proto::{Dry, Penalties, Stage, Temperature, Xtc};
 use serde::Serialize;
 
-use crate::request::{Part, or_minus_one};
+use crate::prompt::Part;
 
 /// Of the repeat penalty and DRY, as in llama-server.
 pub const DEFAULT_WINDOW: u32 = 64;
@@ -65,6 +65,16 @@ pub struct SamplingSettings {
     /// Not echoed: it may be megabytes, and every choice would repeat it.
     #[serde(skip)]
     pub logit_bias: Vec<(Part, f32)>,
+}
+
+pub fn or_minus_one<T: Serialize, S: serde::Serializer>(
+    value: &Option<T>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    match value {
+        Some(value) => value.serialize(out),
+        None => out.serialize_i8(-1),
+    }
 }
 
 impl SamplingSettings {

@@ -9,13 +9,13 @@ use reprise_telemetry::Span;
 use reprise_text::TextStream;
 
 use super::losses::Losses;
+use super::plan::Plan;
 use crate::cluster::Pool;
 use crate::error::ApiError;
 use crate::gateway::Caller;
 use crate::model::Model;
 use crate::reply::unix_time;
 use crate::request::{Request, Settings};
-use crate::shape::Plan;
 
 /// Its choices are numbered through all its prompts: those of the first, then those of the second.
 pub struct Job {
@@ -47,7 +47,7 @@ impl Job {
         request: Request,
         patience: Duration,
     ) -> Result<Self, ApiError> {
-        let Request { prompts, settings } = request.fitted_to(&pool.model)?;
+        let Request { prompts, settings } = pool.model.fit(request)?;
         let context_size = pool.context_size().ok_or_else(|| ApiError::unavailable("no worker is ready"))?;
         let (namespace, sampling) = (caller.namespace(salt), pool.model.sampling(&settings.sampling)?);
         let prompts = prompts.iter().map(|prompt| match pool.model.encode(prompt, &namespace)? {
@@ -55,7 +55,7 @@ impl Job {
             prompt => Err(ApiError::context_exceeded(prompt.tokens().len(), context_size)),
         });
         let prompts = prompts.collect::<Result<Vec<_>, _>>()?;
-        let plan = settings.shape.plan(&pool.model, prompts[0].tokens())?;
+        let plan = Plan::new(&settings.shape, &pool.model, prompts[0].tokens())?;
         let (created, text) = (unix_time(), TextStream::new(settings.stops.clone()));
         Ok(Self {
             request_id,

@@ -5,6 +5,7 @@ mod job;
 mod lines;
 mod losses;
 mod parts;
+mod plan;
 mod relay;
 
 use std::sync::Arc;

@@ -13,7 +13,8 @@ use crate::dialect::{Dialect, Messages};
 use crate::error::ApiError;
 use crate::model::Model;
 use crate::parse;
-use crate::request::{Prompt, Request};
+use crate::prompt::Prompt;
+use crate::request::Request;
 
 #[derive(Serialize)]
 struct Tokens<T> {
@@ -87,7 +88,7 @@ pub async fn count_tokens(State(app): State<App>, body: Body) -> Result<Response
 }
 
 fn fitted(request: Request, model: &Model) -> Result<Chat, ApiError> {
-    match request.fitted_to(model)?.prompts.pop() {
+    match model.fit(request)?.prompts.pop() {
         Some(Prompt::Chat(chat)) => Ok(chat),
         _ => Err(ApiError::internal("the request is not a chat")),
     }

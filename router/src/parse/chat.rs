@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 
 use super::{Fields, tools};
 use crate::error::ApiError;
-use crate::request::{Prompt, Request};
+use crate::prompt::Prompt;
+use crate::request::Request;
 use crate::sampling::PenaltyScope;
 
 /// Claude Code opens its system prompt with this, and fields that change between requests.

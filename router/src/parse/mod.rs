@@ -18,7 +18,8 @@ pub use fields::Fields;
 pub use prompt::raw_prompts;
 
 use crate::error::ApiError;
-use crate::request::{Prompt, Request, Settings};
+use crate::prompt::Prompt;
+use crate::request::{Request, Settings};
 use crate::sampling::PenaltyScope;
 
 /// Over all the prompts of a request.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Fields;
 use crate::error::ApiError;
-use crate::request::{Part, Prompt};
+use crate::prompt::{Part, Prompt};
 
 pub fn raw_prompts(fields: &mut Fields) -> Result<Vec<Prompt>, ApiError> {
     match fields.take_value("prompt").ok_or_else(|| ApiError::field("prompt", "is required"))? {

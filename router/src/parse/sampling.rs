@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::prompt::part;
 use super::{Fields, bounded, samplers};
 use crate::error::ApiError;
-use crate::request::Part;
+use crate::prompt::Part;
 use crate::sampling::{DEFAULT_WINDOW, PenaltyScope, SamplingSettings};
 
 const SHARE: RangeInclusive<f64> = 0.0..=1.0;
