@@ -16,8 +16,9 @@ use tonic::Status;
 use tracing::info;
 
 use crate::access::check_exposure;
+use crate::cli::Command;
 use crate::flags::{
-    ClusterFlags, Command, DrainFlags, EtcdFlags, GrpcFlags, HttpFlags, ModelFlags, reachable_address,
+    ClusterFlags, DrainFlags, EtcdFlags, GrpcFlags, HttpFlags, ModelFlags, reachable_address,
 };
 use crate::grpc::{Port, bequeath};
 use crate::shutdown::Shutdown;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::flags::Command;
+use crate::cli::Command;
 use crate::output;
 
 pub fn print(shell: Shell) -> Result<()> {

@@ -6,6 +6,7 @@ mod access;
 mod admin;
 mod affinity;
 mod bench;
+mod cli;
 mod commands;
 mod completions;
 mod flags;
@@ -22,7 +23,7 @@ use anyhow::Context;
 use clap::Parser;
 use clap::error::ErrorKind;
 
-use crate::flags::Command;
+use crate::cli::Command;
 use crate::flags::llama_server::{self, Translated};
 
 /// A long chat is thousands of small allocations on every turn, on which glibc's allocator spends a fifth of

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow};
 use reprise_telemetry::{Exporter, log_to_stderr};
 
-use crate::flags::Command;
+use crate::cli::Command;
 
 const FILTER: &str = "warn,tk_encode=error,rustls_platform_verifier=off,reprise=info";
 

@@ -1,4 +1,4 @@
-//! The command line. Each flag also has a `REPRISE_*` variable.
+//! The flags that commands share. Each also has a `REPRISE_*` variable.
 
 mod access;
 mod defaults;
@@ -12,11 +12,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, Parser};
 use reprise_worker::{Devices, Quantization};
 
-use crate::admin::{KeyCommand, Remote, TenantCommand, UsageFlags};
 use access::AccessFlags;
 pub use access::AdminKeyFlags;
 use defaults::DefaultFlags;
@@ -30,92 +29,6 @@ const MAX_COUNT: u64 = 1024;
 
 /// A value that may be left to reprise, with `auto` or llama-server's -1.
 type Auto<T> = Option<T>;
-
-#[derive(Parser)]
-#[command(name = "reprise", version, about, args_override_self = true)]
-#[allow(clippy::large_enum_variant, reason = "there is only one")]
-pub enum Command {
-    /// Run a router and its workers in one process, without etcd
-    #[command(allow_negative_numbers = true)]
-    Serve {
-        /// Workers to run; they divide the cores among them
-        #[arg(long, env = "REPRISE_WORKERS", default_value_t = 1, value_parser = count())]
-        workers: usize,
-        /// Keep tenants, keys and usage in this folder; without it there can be no tenants
-        #[arg(long, env = "REPRISE_STATE_DIR", value_name = "FOLDER")]
-        state_dir: Option<PathBuf>,
-        #[command(flatten)]
-        http: HttpFlags,
-        #[command(flatten)]
-        model: ModelFlags,
-        #[command(flatten)]
-        drain: DrainFlags,
-    },
-    /// Serve the HTTP APIs from the workers registered in etcd
-    #[command(allow_negative_numbers = true)]
-    Router {
-        #[command(flatten)]
-        etcd: EtcdFlags,
-        #[command(flatten)]
-        cluster: ClusterFlags,
-        #[command(flatten)]
-        http: HttpFlags,
-        #[command(flatten)]
-        drain: DrainFlags,
-    },
-    /// Load a model and register in etcd
-    #[command(allow_negative_numbers = true)]
-    Worker {
-        #[command(flatten)]
-        etcd: EtcdFlags,
-        #[command(flatten)]
-        grpc: GrpcFlags,
-        #[command(flatten)]
-        model: ModelFlags,
-        #[command(flatten)]
-        drain: DrainFlags,
-    },
-    /// Show a router's workers with their load, cache use and hit rate
-    Status {
-        #[command(flatten)]
-        remote: Remote,
-    },
-    /// Add, change, remove or list a router's tenants
-    Tenant {
-        #[command(subcommand)]
-        command: TenantCommand,
-        #[command(flatten)]
-        remote: Remote,
-    },
-    /// Create, revoke or list tenants' keys
-    Key {
-        #[command(subcommand)]
-        command: KeyCommand,
-        #[command(flatten)]
-        remote: Remote,
-    },
-    /// Show the tokens used, by day, tenant, key and model
-    Usage {
-        #[command(flatten)]
-        flags: UsageFlags,
-        #[command(flatten)]
-        remote: Remote,
-    },
-    /// Measure a server under load, or compare such runs
-    #[command(subcommand)]
-    Bench(crate::bench::Command),
-    /// Print the script with which a shell completes these commands and flags
-    Completions { shell: clap_complete::Shell },
-}
-
-impl Command {
-    pub fn cpu_range(&self) -> Option<&RangeInclusive<usize>> {
-        match self {
-            Self::Serve { model, .. } | Self::Worker { model, .. } => model.cpu_range.as_ref(),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Args)]
 pub struct HttpFlags {
@@ -228,7 +141,7 @@ pub struct ModelFlags {
     pub defaults: DefaultFlags,
 }
 
-fn count() -> RangedU64ValueParser<usize> {
+pub fn count() -> RangedU64ValueParser<usize> {
     (1..=MAX_COUNT).into()
 }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use reprise_proto::Advertisement;
 
 use super::hardware::Hardware;
 use super::outcome::{Limits, Outcome, Record};
-use super::rules::{Router, Rule};
+use super::rules::{Own, RivalRouter, Router, Rule};
 use super::worker::{Fetch, Job, Progress, Worker, hashed};
 use super::workload::{Arrival, Schedule, Workload};
 
@@ -59,7 +60,7 @@ impl Cluster {
             workload,
             now: Duration::ZERO,
             events: BinaryHeap::new(),
-            routers: (0..self.routers).map(|_| self.rule.router(self, &snapshot)).collect(),
+            routers: (0..self.routers).map(|_| self.router(&snapshot)).collect(),
             fetches: workers.iter().map(|_| VecDeque::new()).collect(),
             workers,
             random: StdRng::seed_from_u64(self.seed),
@@ -83,6 +84,16 @@ impl Cluster {
             }
         }
         run.outcome
+    }
+
+    /// `snapshot` is that of an empty worker.
+    fn router(&self, snapshot: &Advertisement) -> Box<dyn Router> {
+        match self.rule {
+            Rule::Reprise => {
+                Box::new(Own::new(self.workers, self.hardware.slots as u32, self.peers, snapshot))
+            }
+            Rule::Rival(rival) => Box::new(RivalRouter::new(rival, self.workers, snapshot)),
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use std::time::Duration;
 use reprise_control_plane::HashedPrompt;
 use reprise_proto::Advertisement;
 
-use super::cluster::Cluster;
+pub use own::Own;
+pub use rivals::RivalRouter;
 
 /// Requests and workers are known by number.
 pub trait Router {
@@ -58,14 +59,6 @@ impl Rule {
         Self::Rival(Rival::LeastLoad),
         Self::Rival(Rival::RoundRobin),
     ];
-
-    /// `snapshot` is that of an empty worker.
-    pub fn router(self, cluster: &Cluster, snapshot: &Advertisement) -> Box<dyn Router> {
-        match self {
-            Self::Reprise => Box::new(own::Own::new(cluster, snapshot)),
-            Self::Rival(rival) => Box::new(rivals::RivalRouter::new(rival, cluster.workers, snapshot)),
-        }
-    }
 
     /// The rule with other values for its `setting`th setting, in the order in which they are tuned.
     pub fn variants(self, setting: usize) -> Option<Vec<Self>> {

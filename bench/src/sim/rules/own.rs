@@ -7,7 +7,7 @@ use reprise_control_plane::{HashedPrompt, ReplicaId};
 use reprise_proto::Advertisement;
 use reprise_router::routing::{Routing, Ticket};
 
-use super::{Cluster, Placement, Router};
+use super::{Placement, Router};
 
 pub struct Own {
     routing: Routing<usize>,
@@ -17,12 +17,11 @@ pub struct Own {
 }
 
 impl Own {
-    pub fn new(cluster: &Cluster, snapshot: &Advertisement) -> Self {
-        let (mut routing, slots) = (Routing::default(), cluster.hardware.slots as u32);
-        let ids =
-            (0..cluster.workers).map(|worker| routing.add_replica(worker, slots, Duration::ZERO)).collect();
-        let mut own = Self { routing, ids, tickets: AHashMap::new(), peers: cluster.peers };
-        (0..cluster.workers).for_each(|worker| own.advertise(worker, snapshot, Duration::ZERO));
+    pub fn new(workers: usize, slots: u32, peers: bool, snapshot: &Advertisement) -> Self {
+        let mut routing = Routing::default();
+        let ids = (0..workers).map(|worker| routing.add_replica(worker, slots, Duration::ZERO)).collect();
+        let mut own = Self { routing, ids, tickets: AHashMap::new(), peers };
+        (0..workers).for_each(|worker| own.advertise(worker, snapshot, Duration::ZERO));
         own
     }
 }
