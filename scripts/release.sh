@@ -20,6 +20,7 @@ trap 'rm -rf "$stage"' EXIT
 mkdir -p "$stage/$name/completions" "$dist"
 strip -o "$stage/$name/reprise" "$reprise"
 (cd "$root" && cp -r --parents LICENSE README.md CHANGELOG.md docs deploy/helm "$stage/$name")
+"$root/scripts/third_party_notices.py" >"$stage/$name/THIRD-PARTY-NOTICES"
 "$reprise" completions bash >"$stage/$name/completions/reprise.bash"
 "$reprise" completions fish >"$stage/$name/completions/reprise.fish"
 "$reprise" completions zsh >"$stage/$name/completions/_reprise"
