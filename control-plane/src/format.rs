@@ -23,7 +23,7 @@ pub fn encode(record: &impl Serialize) -> Vec<u8> {
 
 pub fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T, Error> {
     let unreadable = |cause: String| Error::Unreadable { key: key.into(), cause };
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let bytes = bytes.trim_prefix("\u{feff}".as_bytes());
     match serde_json::from_slice::<Versioned<()>>(bytes)
         .map_err(|error| unreadable(error.to_string()))?
         .format

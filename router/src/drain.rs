@@ -24,7 +24,7 @@ pub struct Admission(watch::Receiver<Phase>);
 
 impl Drain {
     pub fn check_ready(&self) -> Result<(), ApiError> {
-        if *self.0.borrow() == Phase::Serving { Ok(()) } else { Err(stopping()) }
+        (*self.0.borrow() == Phase::Serving).ok_or_else(stopping)
     }
 
     pub fn admit(&self) -> Result<Admission, ApiError> {

@@ -85,7 +85,7 @@ impl Model {
     /// With control tokens spelled out.
     pub fn decode(&self, tokens: &[u32]) -> String {
         let bytes = Vec::from_iter(tokens.iter().map(|&id| self.tokenizer.token_bytes(id))).concat();
-        String::from_utf8_lossy(&bytes).into_owned()
+        String::from_utf8_lossy_owned(bytes)
     }
 
     pub fn sampling(&self, settings: &SamplingSettings) -> Result<Sampling, ApiError> {

@@ -101,7 +101,7 @@ impl DefaultFlags {
 }
 
 /// An empty breaker replaces the usual ones, and is itself ignored.
-fn breaker(text: &str) -> Result<String, std::convert::Infallible> {
+fn breaker(text: &str) -> Result<String, !> {
     Ok(if text == "none" { String::new() } else { text.replace("\\n", "\n").replace("\\t", "\t") })
 }
 

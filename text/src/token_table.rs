@@ -47,8 +47,7 @@ fn byte_alphabet() -> HashMap<char, u8> {
 
 /// SentencePiece writes a lone byte as `<0x0A>` and a space as `▁`.
 fn piece_bytes(piece: &str) -> Vec<u8> {
-    let digits = piece.strip_prefix("<0x").and_then(|rest| rest.strip_suffix('>'));
-    match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+    match piece.strip_circumfix("<0x", '>').and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
         Some(byte) => vec![byte],
         None => piece.replace('▁', " ").into_bytes(),
     }

@@ -69,7 +69,7 @@ impl Tally {
         let whole = sample.ended - sample.scheduled;
         self.ttft.add(ttft);
         itl.into_iter().for_each(|time| self.itl.add(time));
-        reply.chunks.windows(2).for_each(|pair| self.chunk_gap.add(pair[1] - pair[0]));
+        reply.chunks.array_windows().for_each(|&[last, next]| self.chunk_gap.add(next - last));
         self.request.add(whole);
         self.service.add(sample.ended - sample.sent);
 

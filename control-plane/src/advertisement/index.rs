@@ -100,7 +100,7 @@ impl CacheIndex {
                 self.positions.remove(replica, entry);
             }
         }
-        if mirror.digest.0 == message.digest { Ok(()) } else { Err(OutOfSync::Digest) }
+        (mirror.digest.0 == message.digest).ok_or(OutOfSync::Digest)
     }
 
     fn forget_advertised(&mut self, replica: ReplicaId) {

@@ -1,7 +1,6 @@
 //! Keeps one worker in rotation for as long as its advertisements flow.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -91,7 +90,7 @@ struct Follower {
 }
 
 impl Follower {
-    async fn connect(&self) -> Result<Infallible, Break> {
+    async fn connect(&self) -> Result<!, Break> {
         if self.worker.protocol_version.abs_diff(PROTOCOL_VERSION) > 1 {
             return Err(Break::Version(self.worker.protocol_version));
         }

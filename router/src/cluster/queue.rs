@@ -54,7 +54,7 @@ impl Lanes {
     /// A tenant may take fewer places than it leaves free: half of them alone, a third beside another.
     fn check_room(&self, tenant: Id) -> Result<(), Refusal> {
         let own = self.fronts.get(&tenant).map_or(0, |front| Arc::strong_count(front) - 1);
-        if own + self.waiting < MAX_QUEUED { Ok(()) } else { Err(Refusal::QueueFull(own)) }
+        (own + self.waiting < MAX_QUEUED).ok_or(Refusal::QueueFull(own))
     }
 }
 

@@ -1,7 +1,5 @@
 //! The grammar and the parser that a request's shape comes to.
 
-use std::sync::Arc;
-
 use reprise_text::{Calls, Constraint, Opening, ParserOptions, ReplyParser};
 
 use crate::error::ApiError;
@@ -19,7 +17,7 @@ impl Plan {
     /// A grammar may take a second: keep it off the async threads.
     pub fn new(shape: &Shape, model: &Model, prompt: &[u32]) -> Result<Self, ApiError> {
         let chat = shape.chat.as_ref();
-        let syntax = chat.map_or_else(Arc::default, |_| model.syntax.clone());
+        let syntax = chat.map_or_default(|_| model.syntax.clone());
         let opening = chat.map_or(Opening::Answer, |_| syntax.opening(&model.tokenizer, prompt));
         let calls = chat.filter(|chat| !chat.tools.is_empty()).map(|chat| Calls {
             tools: &chat.tools,

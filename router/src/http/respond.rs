@@ -2,7 +2,6 @@
 //!
 //! When the client hangs up, the server drops the handler or the body, and the generation with it.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,7 +77,7 @@ pub async fn streamed<D: Dialect>(
     let mut opening = writer.dialect.open(&writer.job, writer.generation.work());
     opening.extend(first.into_iter().flat_map(|(index, output)| writer.events(index, output)));
     let rest = stream::unfold(Some(writer), async |writer| Some(writer?.next().await));
-    let body = Sse::new(stream::iter(opening).chain(rest.flat_map(stream::iter)).map(Ok::<_, Infallible>));
+    let body = Sse::new(stream::iter(opening).chain(rest.flat_map(stream::iter)).map(Ok::<_, !>));
     let body = match interval {
         Some(interval) => body.keep_alive(D::keep_alive().interval(interval)).into_response(),
         None => body.into_response(),

@@ -19,7 +19,7 @@ pub struct Fields {
 impl Fields {
     pub fn parse(body: &[u8]) -> Result<Self, ApiError> {
         let malformed = |problem| ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", problem);
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let body = body.trim_prefix("\u{feff}".as_bytes());
         match serde_json::from_slice(body) {
             Ok(Value::Object(given)) => Ok(Self { given, defaults: Arc::default() }),
             Ok(_) => Err(malformed("the body must be a JSON object".into())),

@@ -118,7 +118,7 @@ impl<'a> Writer<'a, '_> {
     }
 
     fn token(&self, spelling: &str) -> Result<usize, String> {
-        let id = spelling.strip_prefix("<[").and_then(|rest| rest.strip_suffix("]>")?.parse().ok());
+        let id = spelling.strip_circumfix("<[", "]>").and_then(|id| id.parse().ok());
         let spelled = || match self.tokenizer.encode(spelling, false).ok()?[..] {
             [id] => Some(id as usize),
             _ => None,

@@ -177,6 +177,6 @@ impl<'a> Reader<'a> {
     }
 
     fn expect(&mut self, text: &str) -> Result<(), String> {
-        self.eat(text).then_some(()).ok_or_else(|| format!("`{text}` is missing"))
+        self.eat(text).ok_or_else(|| format!("`{text}` is missing"))
     }
 }
