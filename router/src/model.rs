@@ -11,8 +11,9 @@ use tower::BoxError;
 
 use crate::error::ApiError;
 use crate::parse::{self, Fields};
+use crate::prompt::{Part, Prompt};
 use crate::reply::unix_time;
-use crate::request::{Part, Prompt, Settings};
+use crate::request::{Request, Settings};
 use crate::sampling::{PenaltyScope, SamplingSettings};
 
 pub struct Model {
@@ -60,6 +61,14 @@ impl Model {
         })
     }
 
+    /// The request with its chat in a form that the template takes.
+    pub fn fit(&self, mut request: Request) -> Result<Request, ApiError> {
+        if let [Prompt::Chat(chat)] = &mut request.prompts[..] {
+            self.template()?.fit(chat).map_err(ApiError::invalid)?;
+        }
+        Ok(request)
+    }
+
     pub fn encode(&self, prompt: &Prompt, namespace: &[u8]) -> Result<HashedPrompt, ApiError> {
         let tokens = match prompt {
             Prompt::Chat(chat) => {
@@ -76,7 +85,7 @@ impl Model {
     /// With control tokens spelled out.
     pub fn decode(&self, tokens: &[u32]) -> String {
         let bytes = Vec::from_iter(tokens.iter().map(|&id| self.tokenizer.token_bytes(id))).concat();
-        String::from_utf8_lossy(&bytes).into_owned()
+        String::from_utf8_lossy_owned(bytes)
     }
 
     pub fn sampling(&self, settings: &SamplingSettings) -> Result<Sampling, ApiError> {
