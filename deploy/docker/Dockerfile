@@ -17,7 +17,8 @@ FROM docker.io/nvidia/cuda:13.0.1-runtime-ubuntu24.04 AS cuda
 RUN install -d -o 65532 -g 65532 /models /cache /state
 COPY --from=build-cuda /source/target/release/reprise /usr/local/bin/
 USER 65532:65532
-ENV HF_HOME=/models
+# Compiled kernels are kept beside the models.
+ENV HF_HOME=/models XDG_CACHE_HOME=/models
 ENTRYPOINT ["reprise"]
 
 FROM docker.io/library/debian:bookworm-slim AS cpu

@@ -3,7 +3,7 @@
 use crate::backend::Backend;
 use crate::families::{self, Loader};
 use crate::layers::{Activations, Model};
-use crate::{Batch, ModelFiles, PAGE_TOKENS, PageId, Pool, Result, Scored};
+use crate::{Batch, ModelFiles, PAGE_TOKENS, PageId, Pool, Result, Selected, Selection};
 
 /// A size is zero if the model has no layers of that kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,41 +77,33 @@ pub trait Engine {
     /// Evaluates `batch`. Returns `vocab_size` logits for each of its [`output_rows`](Batch::output_rows).
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]>;
 
-    /// Like `forward`, but returns only [`select_top`](crate::select_top) of each row. A GPU keeps the rest.
-    fn forward_top(&mut self, batch: &Batch, count: usize) -> Result<&[Vec<Scored>]>;
+    /// Like `forward`, but it keeps the logits for [`Self::select`]. A GPU is still at work when this returns.
+    fn start(&mut self, batch: &Batch) -> Result<()>;
+
+    /// Waits for the batch that was started. Of its logits, only what is selected leaves a GPU.
+    fn select(&mut self, selections: &[Selection]) -> Result<Vec<Selected<'_>>>;
 }
 
 pub struct Loaded<B: Backend> {
-    backend: B,
-    model: Model<B>,
+    pub backend: B,
+    pub model: Model<B>,
     shape: ModelShape,
     activations: Activations<B>,
     last_tokens: Batch,
-    top: Vec<Vec<Scored>>,
 }
 
 impl<B: Backend> Loaded<B> {
-    pub fn boxed(mut backend: B, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<Box<dyn Engine>>
+    pub fn new(mut backend: B, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<Self> {
+        let model = families::load(Loader::new(files, &mut backend, progress)?)?;
+        let (activations, last_tokens) = Default::default();
+        Ok(Self { shape: model.shape(&backend), backend, model, activations, last_tokens })
+    }
+
+    pub fn boxed(backend: B, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<Box<dyn Engine>>
     where
         B: 'static,
     {
-        let model = families::load(Loader::new(files, &mut backend, progress)?)?;
-        Ok(Box::new(Self {
-            shape: model.shape(&backend),
-            backend,
-            model,
-            activations: Activations::default(),
-            last_tokens: Batch::default(),
-            top: Vec::new(),
-        }))
-    }
-
-    /// Returns the number of rows of logits.
-    fn evaluate(&mut self, batch: &Batch) -> Result<usize> {
-        let Self { backend, model, shape, activations, last_tokens, .. } = self;
-        shape.check(batch);
-        model.forward(backend, batch, last_tokens, activations)?;
-        Ok(batch.output_rows().count())
+        Ok(Box::new(Self::new(backend, files, progress)?))
     }
 }
 
@@ -157,18 +149,24 @@ impl<B: Backend> Engine for Loaded<B> {
     }
 
     fn forward(&mut self, batch: &Batch) -> Result<&[f32]> {
-        match self.evaluate(batch)? {
-            0 => Ok(&[]),
-            _ => self.backend.read(&self.activations.logits),
+        self.start(batch)?;
+        if batch.output_rows().next().is_none() {
+            Ok(&[])
+        } else {
+            self.backend.read(&self.activations.logits)
         }
     }
 
-    fn forward_top(&mut self, batch: &Batch, count: usize) -> Result<&[Vec<Scored>]> {
-        let outputs = self.evaluate(batch)?;
-        self.top.resize_with(outputs.max(self.top.len()), Vec::new);
-        if outputs > 0 {
-            self.backend.read_top(&self.activations.logits, count, &mut self.top[..outputs])?;
+    fn start(&mut self, batch: &Batch) -> Result<()> {
+        let Self { backend, model, shape, activations, last_tokens } = self;
+        shape.check(batch);
+        model.forward(backend, batch, last_tokens, activations)
+    }
+
+    fn select(&mut self, selections: &[Selection]) -> Result<Vec<Selected<'_>>> {
+        if selections.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(&self.top[..outputs])
+        self.backend.select(&self.activations.logits, self.shape.vocab_size, selections)
     }
 }

@@ -27,6 +27,12 @@ pub enum Error {
     #[error("{what} needs {} of memory on cuda:{index}, which can spare only {}", ByteSize(*needed), ByteSize(*spare))]
     GpuMemory { index: usize, what: &'static str, needed: u64, spare: u64 },
 
+    #[error(
+        "cuda:{index} failed its check against the CPU, in {what}: the relative error is {error}, and at most \
+         {limit} is allowed"
+    )]
+    GpuSelfCheck { index: usize, what: String, error: f32, limit: f32 },
+
     #[error("CUDA failed: {0}")]
     Cuda(String),
 

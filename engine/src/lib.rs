@@ -20,4 +20,4 @@ pub use device::{Device, Devices, Kernels, Threads, load};
 pub use engine::{Engine, ModelShape, Storage};
 pub use error::{Error, Result};
 pub use files::{FileFormat, ModelFiles, Quantization};
-pub use top::{Scored, select_top};
+pub use top::{Scored, Selected, Selection, Top};

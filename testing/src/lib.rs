@@ -32,3 +32,9 @@ fn report_skip(reason: &str) {
     // Not `eprintln!`, which the test harness hides when a test passes.
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
+
+/// A model in `tests/fixtures`. The crate's folder is read at run time, so that test binaries can travel.
+pub fn fixture(name: &str) -> PathBuf {
+    let own = std::env::var_os("CARGO_MANIFEST_DIR").expect("Cargo names the folder of the crate under test");
+    Path::new(&own).join("../tests/fixtures").join(name)
+}

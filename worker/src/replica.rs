@@ -182,16 +182,21 @@ impl Replica {
             .for_each(|(sequence, done)| Reply::mark_running(sequence, done, started));
         do_chores(&mut *self.engine, self.step.chores.drain(..))?;
         let vocab_size = self.engine.shape().vocab_size;
-        let rows: Vec<_> = match self.shortlist_length() {
-            Some(length) => self
-                .engine
-                .forward_top(&self.step.batch, length)?
-                .iter()
-                .map(|top| Logits::Top(top))
-                .collect(),
-            None => {
-                self.engine.forward(&self.step.batch)?.chunks_exact(vocab_size).map(Logits::All).collect()
-            }
+        let selected;
+        let rows: Vec<_> = if self.is_on_gpu {
+            // Grammars compute their masks while the GPU works.
+            self.engine.start(&self.step.batch)?;
+            let replies = self.scheduler.sampling_mut().enumerate();
+            let (choices, reports): (Vec<_>, Vec<_>) =
+                replies.map(|(row, sequence)| sequence.owner.selections(row)).unzip();
+            let selections = Vec::from_iter(choices.into_iter().chain(reports.iter().flatten().copied()));
+            selected = self.engine.select(&selections)?;
+            let (choices, mut reported) = (&selected[..reports.len()], selected[reports.len()..].iter());
+            let rows = choices.iter().zip(reports);
+            rows.map(|(choices, report)| Logits::selected(choices, report.and_then(|_| reported.next())))
+                .collect()
+        } else {
+            self.engine.forward(&self.step.batch)?.chunks_exact(vocab_size).map(Logits::All).collect()
         };
         let tally = self
             .scheduler
@@ -205,15 +210,6 @@ impl Replica {
             figures.busy_seconds += started.elapsed().as_secs_f64();
         });
         Ok(())
-    }
-
-    /// How many of the highest logits would do for every running request, if it pays to ask for those alone.
-    fn shortlist_length(&mut self) -> Option<usize> {
-        if !self.is_on_gpu {
-            return None;
-        }
-        let mut running = self.scheduler.running_mut();
-        running.try_fold(1, |longest, (sequence, _)| Some(sequence.owner.shortlist_length()?.max(longest)))
     }
 
     fn measure_speed(&mut self, elapsed: Duration) {

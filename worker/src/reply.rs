@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use reprise_engine::Selection;
 use reprise_proto::generate_event::Event;
 use reprise_proto::{FinishReason, Finished, GenerateEvent, Prefilled, Progress, Sampling, Token};
 use reprise_text::Matcher;
@@ -92,11 +93,15 @@ impl Reply {
         }
     }
 
-    /// How many of the highest logits it needs, unless it needs them all.
-    pub fn shortlist_length(&self) -> Option<usize> {
-        let needs_all = self.matcher.is_some()
-            || self.settings.top_logprobs.is_some() && !self.settings.logprobs_after_stages;
-        sampler::shortlist_length(&self.settings.sampling).filter(|_| !needs_all)
+    /// What it needs of its `row` of logits: the tokens to choose among and, unless those will do, the tokens
+    /// whose log probabilities it reports.
+    pub fn selections(&mut self, row: usize) -> (Selection<'_>, Option<Selection<'static>>) {
+        let ReplySettings { sampling, top_logprobs, logprobs_after_stages, .. } = &self.settings;
+        // A matcher that fails here fails again as the token is chosen, which ends the reply.
+        let mask = self.matcher.as_mut().and_then(|matcher| matcher.mask().ok());
+        let top = sampler::shortlist_length(sampling);
+        let reported = top_logprobs.filter(|_| top.is_some() && !logprobs_after_stages);
+        (Selection { row, top, mask }, reported.map(|count| Selection { row, top: Some(count), mask: None }))
     }
 
     /// Sends the token that `logits` lead to, and returns it unless the reply is over.

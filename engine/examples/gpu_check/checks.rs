@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use reprise_engine::{Batch, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, select_top};
+use reprise_engine::{Batch, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, Selected, Selection};
 
-use crate::model::Mix;
 use crate::{GPU, Result, load, tokens};
 
 const PAGES_PER_STREAM: usize = 8;
@@ -29,15 +28,8 @@ fn worst_error(ours: &[f32], truth: &[f32], vocab_size: usize) -> f32 {
     errors.max_by(f32::total_cmp).expect("there are rows")
 }
 
-/// BF16 has three bits fewer than the F16 that all other types are multiplied in. K types round their
-/// scales to it as well as their weights.
-fn rounding_limit(mix: Mix) -> f32 {
-    match mix.0 {
-        "BF16" => 0.04,
-        "Q4_K_M" | "Q5_K_M" => 0.02,
-        _ => 0.005,
-    }
-}
+/// Of rounding to F16.
+const LIMIT: f32 = 0.005;
 
 fn judge(what: &str, error: f32, limit: f32) -> Result<()> {
     println!("  {what:<44}{error:>9.5}  (limit {limit})");
@@ -45,7 +37,7 @@ fn judge(what: &str, error: f32, limit: f32) -> Result<()> {
 }
 
 /// Runs steps of every size that has a kernel of its own.
-pub fn parity(files: &ModelFiles, mix: Mix) -> Result<()> {
+pub fn parity(files: &ModelFiles) -> Result<()> {
     let (mut gpu, mut reference) = (load(files, GPU, 64)?, load(files, Device::Reference, 64)?);
     let steps: [&[usize]; 5] = [&[130, 3, 1], &[1, 35, 1], &[1, 1, 17], &[9, 1, 2], &[1; 3]];
     let (mut done, mut ours, mut truth) = ([0; 3], Vec::new(), Vec::new());
@@ -56,15 +48,11 @@ pub fn parity(files: &ModelFiles, mix: Mix) -> Result<()> {
         ours.extend(gpu.forward(&batch)?);
         truth.extend(reference.forward(&batch)?);
     }
-    judge(
-        "parity with the reference",
-        worst_error(&ours, &truth, gpu.shape().vocab_size),
-        rounding_limit(mix),
-    )
+    judge("parity with the reference", worst_error(&ours, &truth, gpu.shape().vocab_size), LIMIT)
 }
 
 /// The logits at the end of a prompt: cold, and resumed from pages that another sequence wrote.
-pub fn reuse(engine: &mut dyn Engine, mix: Mix) -> Result<()> {
+pub fn reuse(engine: &mut dyn Engine) -> Result<()> {
     const LENGTH: usize = 300;
     let (vocab_size, whole) = (engine.shape().vocab_size, batch(engine, std::iter::once(0..LENGTH)));
     let cold = engine.forward(&whole)?.to_vec();
@@ -77,13 +65,13 @@ pub fn reuse(engine: &mut dyn Engine, mix: Mix) -> Result<()> {
         let pages = (0..shared as u32).chain(first_own..).map(PageId);
         rest.push(&tokens(engine, 0, cached..LENGTH), cached, pages, 1);
         let error = worst_error(engine.forward(&rest)?, &cold, vocab_size);
-        judge(&format!("warm against cold, {cached} of {LENGTH} cached"), error, 2.0 * rounding_limit(mix))?;
+        judge(&format!("warm against cold, {cached} of {LENGTH} cached"), error, 2.0 * LIMIT)?;
     }
 
-    let mut expected = Vec::new();
-    select_top(&cold, 100, &mut expected);
-    match engine.forward_top(&whole, 100)? == [expected] {
-        true => Ok(()),
-        false => Err("the GPU's shortlist is not the top of its logits".into()),
+    let selection = Selection { row: 0, top: Some(100), mask: None };
+    engine.start(&whole)?;
+    match (&engine.select(&[selection])?[0], selection.apply(&cold)) {
+        (Selected::Top(ours), Selected::Top(truth)) if ours.tokens == truth.tokens => Ok(()),
+        _ => Err("what the GPU selects is not the top of its logits".into()),
     }
 }

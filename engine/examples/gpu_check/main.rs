@@ -3,13 +3,16 @@
 //! `cargo run --release -p reprise-engine --features cuda --example gpu_check [-- WORD...]`
 //!
 //! `parity`, `reuse` and `speed` choose among those three, and names such as `Q4_K_M` among the types.
-//! `small` takes sizes that the emulator can bear.
+//! `small` takes sizes that the emulator can bear. Two words do something else: `scaling` times the CPU backend
+//! on more and more threads, and `write` saves the Q4_K_M model as `random.gguf`, for a server to load.
 
 mod checks;
+mod gguf;
 mod model;
+mod scaling;
 mod speed;
 
-use model::{MIXES, Sizes};
+use model::{MIXES, Q4_K_M, Sizes};
 use reprise_engine::{Device, Engine, ModelFiles, Pool, Threads};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -38,29 +41,52 @@ fn tokens(engine: &dyn Engine, stream: usize, positions: std::ops::Range<usize>)
 fn main() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let (names, has) = (MIXES.map(|mix| mix.0), |word: &str| words.iter().any(|given| given == word));
-    let known = [&PARTS[..], &names, &["small"]].concat();
+    let known = [&PARTS[..], &names, &["small", "scaling", "write"]].concat();
     if let Some(word) = words.iter().find(|word| !known.contains(&word.as_str())) {
         return Err(format!("{word} is none of {}", known.join(", ")).into());
     }
     let chosen = |word, among: &[&str]| has(word) || !among.iter().any(|other| has(other));
     let sizes = if has("small") { SMALL } else { LLAMA_8B };
+    if has("write") {
+        return sizes.write(Q4_K_M, "random.gguf".as_ref());
+    }
+    if has("scaling") {
+        return scaling::measure(
+            &Sizes { layers: sizes.layers.min(4), vocab_size: 2100, ..sizes }.open(Q4_K_M)?,
+        );
+    }
 
     for mix in MIXES.into_iter().filter(|mix| chosen(mix.0, &names)) {
-        println!("{}", mix.0);
-        if chosen("parity", &PARTS) {
+        let [parity, reuse, speed] = PARTS.map(|part| chosen(part, &PARTS));
+        let is_loaded_whole = (reuse || speed) && (has(mix.0) || WHOLE_BY_DEFAULT.contains(&mix.0));
+        if parity || is_loaded_whole {
+            println!("{}", mix.0);
+        }
+        if parity {
             // The reference holds all weights as f32 in host memory, so it gets less of the model.
             let cut = Sizes { layers: 2, vocab_size: sizes.vocab_size.min(8192), ..sizes };
-            checks::parity(&cut.write(mix)?, mix)?;
+            checks::parity(&cut.open(mix)?)?;
         }
-        let (reuse, speed) = (chosen("reuse", &PARTS), chosen("speed", &PARTS));
-        if (reuse || speed) && (has(mix.0) || WHOLE_BY_DEFAULT.contains(&mix.0)) {
-            let files = sizes.write(mix)?;
+        if is_loaded_whole {
+            let files = sizes.open(mix)?;
+            let start = std::time::Instant::now();
             let engine = &mut *load(&files, GPU, speed::PAGES)?;
+            println!(
+                "  {:<44}{:>9.1} s",
+                "loading, with the check against the CPU",
+                start.elapsed().as_secs_f32()
+            );
             if reuse {
-                checks::reuse(engine, mix)?;
+                checks::reuse(engine)?;
             }
             if speed {
-                speed::measure(engine, sizes, files.weight_bytes() as usize - sizes.embedding_bytes(mix))?;
+                let step_bytes = files.weight_bytes() as usize - sizes.embedding_bytes(mix);
+                speed::measure(
+                    engine,
+                    sizes,
+                    step_bytes,
+                    if has("small") { &speed::SHORT } else { &speed::FULL },
+                )?;
             }
         }
     }

@@ -4,6 +4,7 @@
 //! larger than the largest of them. In memory each has its own copy.
 
 use std::io::Write;
+use std::path::Path;
 
 use half::{bf16, f16};
 use rand::rngs::StdRng;
@@ -11,6 +12,7 @@ use rand::{Rng, RngExt, SeedableRng};
 use reprise_engine::ModelFiles;
 
 use crate::Result;
+use crate::gguf::Header;
 
 /// A multiple of every type's block, and of GGUF's alignment in every type.
 const RUN: usize = 4096;
@@ -47,6 +49,12 @@ const BF16: Type = kind(30, 1, 2, &[]);
 const Q8_0: Type = kind(8, 32, 34, &[(0, 1.0 / 74.0)]);
 const Q4_0: Type = kind(2, 32, 18, &[(0, 1.0 / 4.6)]);
 const Q5_0: Type = kind(6, 32, 22, &[(0, 1.0 / 9.2)]);
+const Q4_1: Type = kind(3, 32, 20, &[(0, 1.0 / 4.6), (2, -7.5 / 4.6)]);
+const Q5_1: Type = kind(7, 32, 24, &[(0, 1.0 / 9.2), (2, -15.5 / 9.2)]);
+const IQ4_NL: Type = kind(20, 32, 18, &[(0, 1.0 / 68.0)]);
+const IQ4_XS: Type = kind(23, 256, 136, &[(0, 1.0 / 1260.0)]);
+const Q2_K: Type = kind(10, 256, 84, &[(80, 1.0 / 14.0), (82, 1.5 / 14.0)]);
+const Q3_K: Type = kind(11, 256, 110, &[(108, 1.0 / 43.0)]);
 const Q4_K: Type = kind(12, 256, 144, &[(0, 1.0 / 258.0), (2, 7.5 / 258.0)]);
 const Q5_K: Type = kind(13, 256, 176, &[(0, 1.0 / 527.0), (2, 15.5 / 527.0)]);
 const Q6_K: Type = kind(14, 256, 210, &[(208, 1.0 / 1367.0)]);
@@ -55,15 +63,17 @@ const Q6_K: Type = kind(14, 256, 210, &[(208, 1.0 / 1367.0)]);
 #[derive(Clone, Copy)]
 pub struct Mix(pub &'static str, Type, Type);
 
-pub const MIXES: [Mix; 8] = [
+pub const Q4_K_M: Mix = Mix("Q4_K_M", Q4_K, Q6_K);
+pub const MIXES: [Mix; 9] = [
     Mix("BF16", BF16, BF16),
-    Mix("F16", F16, F16),
-    Mix("F32+BF16", F32, BF16),
+    Mix("F16+F32", F16, F32),
     Mix("Q8_0", Q8_0, Q8_0),
-    Mix("Q4_0", Q4_0, Q4_0),
-    Mix("Q5_0", Q5_0, Q5_0),
-    Mix("Q4_K_M", Q4_K, Q6_K),
+    Mix("Q4_0+Q4_1", Q4_0, Q4_1),
+    Mix("Q5_0+Q5_1", Q5_0, Q5_1),
+    Mix("Q2_K+Q3_K", Q2_K, Q3_K),
+    Q4_K_M,
     Mix("Q5_K_M", Q5_K, Q6_K),
+    Mix("IQ4_XS+IQ4_NL", IQ4_XS, IQ4_NL),
 ];
 
 impl Type {
@@ -132,7 +142,14 @@ impl Sizes {
         2 * (self.layers * attention + (self.layers - 1) * 3 * self.width * self.inner_width)
     }
 
-    pub fn write(self, Mix(_, most, some): Mix) -> Result<ModelFiles> {
+    pub fn open(self, mix: Mix) -> Result<ModelFiles> {
+        let file = tempfile::NamedTempFile::new()?;
+        self.write(mix, file.path())?;
+        // The file stays open, and so outlives its name.
+        Ok(ModelFiles::open(file.path())?)
+    }
+
+    pub fn write(self, Mix(_, most, some): Mix, path: &Path) -> Result<()> {
         let (tensors, types) = (self.tensors(), [F32, most, some]);
         let largest = self.width * self.vocab_size.max(self.inner_width);
         let pool_values =
@@ -146,27 +163,20 @@ impl Sizes {
             ("context_length", 1 << 17),
         ];
 
-        let (string_type, u64_type, version) = (8u32.to_le_bytes(), 10u32.to_le_bytes(), 3u32.to_le_bytes());
-        let number = |number: usize| (number as u64).to_le_bytes();
-        let string = |text: &str| [&number(text.len())[..], text.as_bytes()].concat();
-        let mut header =
-            [&b"GGUF"[..], &version, &number(tensors.len()), &number(settings.len() + 1)].concat();
-        header.extend([&string("general.architecture")[..], &string_type, &string("llama")].concat());
+        let mut header = Header::default();
+        header.set("general.architecture", "llama");
         for (key, value) in settings {
-            header.extend([&string(&format!("llama.{key}"))[..], &u64_type, &number(value)].concat());
+            header.set(&format!("llama.{key}"), value);
         }
+        add_tokenizer(&mut header, self.vocab_size);
         for (index, (name, shape, pool)) in tensors.iter().enumerate() {
             let start: usize = (0..*pool).map(|earlier| types[earlier].bytes(pool_values[earlier])).sum();
-            header.extend(string(&format!("{name}.weight")));
-            header.extend((shape.len() as u32).to_le_bytes());
-            header.extend(shape.iter().flat_map(|&size| number(size)));
-            header.extend(types[*pool].code.to_le_bytes());
-            header.extend(number(start + types[*pool].bytes(index * RUN)));
+            let offset = start + types[*pool].bytes(index * RUN);
+            header.add_tensor(&format!("{name}.weight"), shape, types[*pool].code, offset);
         }
-        header.resize(header.len().next_multiple_of(32), 0);
 
-        let (mut file, mut rng) = (tempfile::NamedTempFile::new()?, StdRng::seed_from_u64(1));
-        file.write_all(&header)?;
+        let (mut file, mut rng) = (std::fs::File::create(path)?, StdRng::seed_from_u64(1));
+        file.write_all(&header.finish())?;
         let weights = (0.0, 1.0 / (self.width as f32).sqrt());
         for ((kind, values), (mean, deviation)) in
             types.into_iter().zip(pool_values).zip([(1.0, 0.2), weights, weights])
@@ -176,7 +186,28 @@ impl Sizes {
                 file.write_all(&period[..period.len().min(kind.bytes(values) - done)])?;
             }
         }
-        // The file stays open, and so outlives its name.
-        Ok(ModelFiles::open(file.path())?)
+        Ok(())
     }
+}
+
+/// SentencePiece with ChatML's two tokens, every byte, and then every string of letters, the shortest first.
+fn add_tokenizer(header: &mut Header, vocab_size: usize) {
+    const TEMPLATE: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n\
+        {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+    let (normal, control, byte) = (1, 3, 6);
+    let word = |number: usize| {
+        let digits = std::iter::successors(Some(number), |rest| (rest / 26).checked_sub(1));
+        String::from_iter(digits.map(|digit| char::from(b'a' + (digit % 26) as u8)))
+    };
+    let tokens = ["<|im_start|>", "<|im_end|>"].map(|token| (token.into(), control)).into_iter();
+    let tokens = tokens.chain((0..=255).map(|value| (format!("<0x{value:02X}>"), byte)));
+    let tokens = tokens.chain([("▁".into(), normal)]).chain((0..).map(|number| (word(number), normal)));
+    let (tokens, kinds): (Vec<String>, Vec<usize>) = tokens.take(vocab_size).unzip();
+    header.set("tokenizer.ggml.model", "llama");
+    header.set("tokenizer.ggml.tokens", Vec::from_iter(tokens.iter().map(String::as_str)));
+    header.set("tokenizer.ggml.token_type", kinds);
+    header.set("tokenizer.ggml.scores", vec![0; vocab_size]);
+    header.set("tokenizer.ggml.bos_token_id", 0);
+    header.set("tokenizer.ggml.eos_token_id", 1);
+    header.set("tokenizer.chat_template", TEMPLATE);
 }

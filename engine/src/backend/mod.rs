@@ -11,7 +11,7 @@ mod quantized;
 
 use self::extended::Extended;
 use crate::files::Tensor;
-use crate::{Batch, Pool, Result, Scored, Storage, select_top};
+use crate::{Batch, Pool, Result, Selected, Selection, Storage};
 
 /// Root-mean-square normalisation.
 pub struct Norm<B: Backend> {
@@ -116,11 +116,17 @@ pub trait Backend: Extended<Self> + Sized {
     /// The rows end to end, in host memory.
     fn read<'a>(&'a mut self, rows: &'a Self::Rows) -> Result<&'a [f32]>;
 
-    /// [`select_top`] of each row, into as many lists.
-    fn read_top(&mut self, rows: &Self::Rows, count: usize, out: &mut [Vec<Scored>]) -> Result<()> {
+    /// What each of `selections` asks for, of rows that are `width` wide.
+    fn select<'a>(
+        &'a mut self,
+        rows: &'a Self::Rows,
+        width: usize,
+        selections: &[Selection],
+    ) -> Result<Vec<Selected<'a>>> {
         let values = self.read(rows)?;
-        let rows = values.chunks_exact(values.len() / out.len());
-        rows.zip(out).for_each(|(row, out)| select_top(row, count, out));
-        Ok(())
+        Ok(selections
+            .iter()
+            .map(|selection| selection.apply(&values[selection.row * width..][..width]))
+            .collect())
     }
 }

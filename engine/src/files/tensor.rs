@@ -193,10 +193,14 @@ impl Tensor {
         }
     }
 
+    pub fn read_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.read_rows(0..self.rows(), &mut bytes).map(|()| bytes)
+    }
+
     /// All values of a small unquantized tensor.
     pub fn read_floats(&self) -> Result<Vec<f32>> {
-        let mut bytes = Vec::new();
-        self.read_rows(0..self.rows(), &mut bytes)?;
+        let bytes = self.read_bytes()?;
         let halves = bytes.as_chunks().0.iter().copied();
         match self.dtype {
             DType::F32 => Ok(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()),

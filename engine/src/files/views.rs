@@ -28,6 +28,8 @@ pub(super) enum View {
         of: Tensor,
         head_size: usize,
     },
+    #[cfg(feature = "cuda")]
+    Memory(Vec<u8>),
     /// Held in memory, because each of its rows is spread over all the stored ones.
     Transposed {
         stored: Vec<u8>,
@@ -65,10 +67,22 @@ impl Tensor {
         self.rearranged(self.shape.clone(), View::Deinterleaved { of: self.clone(), head_size })
     }
 
+    /// A matrix of another shape, made of this one's first blocks over and over.
+    #[cfg(feature = "cuda")]
+    pub fn tiled(&self, rows: usize, columns: usize) -> Result<Self> {
+        let (block_values, block_bytes) = self.dtype.block();
+        let mut period = self
+            .select_rows(0, (rows * columns).div_ceil(self.columns()).min(self.rows()), 1)
+            .read_bytes()?;
+        // After an odd number of blocks, so that rows differ.
+        period.truncate((period.len() / block_bytes - 1) / 2 * 2 * block_bytes + block_bytes);
+        let bytes = period.into_iter().cycle().take(rows * columns / block_values * block_bytes).collect();
+        Ok(Self::view(self.dtype, vec![rows, columns], View::Memory(bytes)))
+    }
+
     /// Of an unquantized matrix.
     pub fn transpose(&self) -> Result<Self> {
-        let mut stored = Vec::new();
-        self.read_rows(0..self.rows(), &mut stored)?;
+        let stored = self.read_bytes()?;
         let (stored_row_bytes, value_bytes) = (self.row_bytes(), self.dtype.block().1);
         let view = View::Transposed { stored, stored_row_bytes, value_bytes };
         Ok(self.rearranged(vec![self.columns(), self.rows()], view))
@@ -109,6 +123,8 @@ impl View {
                     out.copy_from_slice(&read);
                 }
             }
+            #[cfg(feature = "cuda")]
+            Self::Memory(bytes) => out.copy_from_slice(&bytes[rows.start * row_bytes..rows.end * row_bytes]),
             Self::Transposed { stored, stored_row_bytes, value_bytes } => {
                 let gather = if *value_bytes == 2 { gather_column::<2> } else { gather_column::<4> };
                 for (row, out) in rows.zip(out.chunks_exact_mut(row_bytes)) {

@@ -115,7 +115,7 @@ impl<B: Backend> Model<B> {
         sizes.collect()
     }
 
-    fn attention(&self) -> impl Iterator<Item = &Attention<B>> {
+    pub fn attention(&self) -> impl Iterator<Item = &Attention<B>> {
         self.layers.iter().filter_map(|layer| match &layer.mixer {
             Some(Mixer::Attention(attention)) => Some(attention),
             _ => None,

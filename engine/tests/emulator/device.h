@@ -14,6 +14,7 @@
 
 #define __shared__ static
 #define __syncthreads sync_block
+#define __syncwarp sync_warp
 
 template <typename... Parameters, size_t... I>
 std::function<void()> bind_arguments(void (*kernel)(Parameters...), void** arguments,
@@ -38,8 +39,25 @@ inline float __fdividef(float a, float b) { return a / b; }
 inline float fast_exp2(float x) { return exp2f(x); }
 inline float __uint_as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 __float_as_uint(float value) { return __builtin_bit_cast(u32, value); }
-inline Words load_once(const Words* from) { return *from; }
-inline int atomicAdd(int* to, int value) { return std::exchange(*to, *to + value); }
+inline u32 and_or(u32 bits, u32 mask, u32 others) { return bits & mask | others; }
+inline void release_next() {}
+inline void await_previous() { block_has_waited = true; }
+template <typename T> T load_once(const T* from) { return *from; }
+template <typename T> T atomicAdd(T* to, T value) { return std::exchange(*to, *to + value); }
+
+// Reading the two ends traps on a range that is not whole, or not aligned.
+inline void prefetch(const void* address, u32 bytes) {
+    assert(u64(address) % sizeof(Words) == 0 && bytes % sizeof(Words) == 0);
+    for (u32 at : {0u, bytes - 1}) static_cast<const volatile u8*>(address)[at];
+}
+
+inline int __syncthreads_count(bool holds) {
+    static int count;
+    sync_block();
+    count = threadIdx.x == 0 ? holds : count + holds;
+    sync_block();
+    return count;
+}
 
 inline u32 __byte_perm(u32 low, u32 high, u32 selectors) {
     u32 bytes = 0;
@@ -47,17 +65,19 @@ inline u32 __byte_perm(u32 low, u32 high, u32 selectors) {
     return bytes;
 }
 
-template <Half TYPE> u32 pack(float low, float high) {
-    auto round = [](float x) { return TYPE == BF16 ? to_bf16(x) : to_f16(min(max(x, -65504.f), 65504.f)); };
-    return round(low) | u32(round(high)) << 16;
+// No kernel wants the signs that a selector's top bit would spread.
+inline u32 permute(u32 low, u32 high, u32 selectors) {
+    assert(!(selectors & 0x8888));
+    return __byte_perm(low, high, selectors);
 }
 
-template <Half TYPE> float unpack(u16 half) { return from_half(half, TYPE == BF16); }
+inline u32 pack(float low, float high) { return to_f16(low) | u32(to_f16(high)) << 16; }
+
+inline float unpack(u16 half) { return from_f16(half); }
 
 inline u32 fma_pairs(u32 a, u32 b, u32 c) {
     auto half = [&](int shift) {
-        return u32(to_f16(unpack<F16>(a >> shift) * unpack<F16>(b >> shift) + unpack<F16>(c >> shift)))
-               << shift;
+        return u32(to_f16(unpack(a >> shift) * unpack(b >> shift) + unpack(c >> shift))) << shift;
     };
     return half(0) | half(16);
 }
@@ -76,12 +96,12 @@ template <typename T> T __shfl_xor_sync(u32, T value, int distance) {
     return exchange(value)[threadIdx.x % WARP ^ distance];
 }
 
-template <Half TYPE> void mma(Floats& c, Words a, u32 b0, u32 b1) {
+inline void mma(Floats& c, Words a, u32 b0, u32 b1) {
     struct Share {
         float a[8], b[4];
     } own;
-    for (int i = 0; i < 8; i++) own.a[i] = unpack<TYPE>(a.at[i / 2] >> i % 2 * 16);
-    for (int i = 0; i < 4; i++) own.b[i] = unpack<TYPE>((i < 2 ? b0 : b1) >> i % 2 * 16);
+    for (int i = 0; i < 8; i++) own.a[i] = unpack(a.at[i / 2] >> i % 2 * 16);
+    for (int i = 0; i < 4; i++) own.b[i] = unpack((i < 2 ? b0 : b1) >> i % 2 * 16);
     const Share* lanes = exchange(own);
 #pragma GCC unroll 4
     for (int i = 0; i < 4; i++) {

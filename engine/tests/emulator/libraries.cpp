@@ -11,6 +11,8 @@
 #include <fstream>
 #include <map>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "halves.h"
 #include "threads.h"
@@ -30,6 +32,14 @@ template <typename T> Status give(T* out, T value) {
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
+using Graph = std::vector<std::function<void()>>;
+Graph* capturing;
+
+Status enqueue(std::function<void()> work) {
+    capturing ? capturing->push_back(work) : work();
+    return OK;
+}
+
 }  // namespace
 
 #define SUCCEEDS(name) \
@@ -45,12 +55,16 @@ SUCCEEDS(cuDevicePrimaryCtxRelease_v2)
 SUCCEEDS(cuStreamDestroy_v2)
 SUCCEEDS(cuModuleUnload)
 SUCCEEDS(cuStreamSynchronize)
+SUCCEEDS(cuEventSynchronize)
+SUCCEEDS(cuEventDestroy_v2)
+SUCCEEDS(cuGraphExecDestroy)
 SUCCEEDS(cublasSetStream_v2)
 SUCCEEDS(cublasSetWorkspace_v2)
 SUCCEEDS(cublasDestroy_v2)
 GIVES_HANDLE(cuDevicePrimaryCtxRetain)
 GIVES_HANDLE(cuCtxGetCurrent)
 GIVES_HANDLE(cuStreamCreate)
+GIVES_HANDLE(cuEventCreate)
 GIVES_HANDLE(cublasCreate_v2)
 
 Status cuGetErrorString(int, const char** out) { return give(out, "the emulator refused a call"); }
@@ -86,7 +100,15 @@ Status cuMemFree_v2(char* address) {
     return OK;
 }
 
+Status cuMemHostAlloc(void** out, size_t bytes) { return give(out, memset(malloc(bytes), 0xFF, bytes)); }
+
+Status cuMemFreeHost(void* address) {
+    free(address);
+    return OK;
+}
+
 Status cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes) {
+    assert(!capturing);
     memcpy(to, from, bytes);
     return OK;
 }
@@ -99,16 +121,27 @@ Status cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) {
     return cuMemcpyDtoDAsync_v2(to, from, bytes);
 }
 
-Status cuMemsetD8Async(void* to, unsigned char value, size_t bytes) {
-    memset(to, value, bytes);
+Status cuStreamBeginCapture_v2() { return give(&capturing, new Graph); }
+Status cuStreamEndCapture(void*, Graph** out) { return give(out, std::exchange(capturing, nullptr)); }
+Status cuGraphInstantiateWithFlags(Graph** out, Graph* graph) { return give(out, graph); }
+
+Status cuGraphLaunch(Graph* graph) {
+    for (auto& work : *graph) work();
     return OK;
 }
 
-// A program holds its source until it is compiled, and then the path of a library, which passes for PTX.
+Status cuGraphDestroy(Graph* graph) {
+    delete graph;
+    return OK;
+}
+
+Status nvrtcVersion(int* major, int* minor) { return give(major, *minor = 0); }
+
+// A program holds its source until it is compiled, and then the path of a library, which passes for a cubin.
 Status nvrtcCreateProgram(std::string** out, const char* source) {
     return give(out, new std::string(source));
 }
-Status nvrtcGetPTXSize(std::string* program, size_t* out) { return give(out, program->size() + 1); }
+Status nvrtcGetCUBINSize(std::string* program, size_t* out) { return give(out, program->size() + 1); }
 Status nvrtcGetProgramLogSize(std::string*, size_t* out) { return give<size_t>(out, 1); }
 Status nvrtcGetProgramLog(std::string*, char* out) { return give(out, '\0'); }
 
@@ -123,7 +156,7 @@ Status nvrtcCompileProgram(std::string* program, int count, const char** options
     return std::filesystem::exists(*program) || system(command.c_str()) == 0 ? OK : COMPILATION_FAILED;
 }
 
-Status nvrtcGetPTX(std::string* program, char* out) {
+Status nvrtcGetCUBIN(std::string* program, char* out) {
     strcpy(out, program->c_str());
     return OK;
 }
@@ -145,29 +178,36 @@ Status cuFuncGetAttribute(unsigned* threads, int, const Kernel* kernel) {
     return give(threads, kernel->threads);
 }
 
-Status cuLaunchKernel(const Kernel* kernel, unsigned x, unsigned y, unsigned, unsigned threads, unsigned,
-                      unsigned, unsigned, void*, void** arguments) {
-    if (x == 0 || y == 0 || y > 65535 || threads > kernel->threads) return INVALID;
-    run_grid({x, y}, threads, kernel->bind(arguments));
-    return OK;
+Status cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* out) { return give(out, 3); }
+
+struct Launch {
+    unsigned x, y, z, threads;
+};
+
+Status cuLaunchKernelEx(const Launch* config, const Kernel* kernel, void** arguments) {
+    Launch launch = *config;
+    if (launch.x == 0 || launch.y == 0 || launch.y > 65535 || launch.threads > kernel->threads)
+        return INVALID;
+    return enqueue([launch, thread = kernel->bind(arguments)] {
+        run_grid({launch.x, launch.y}, launch.threads, thread);
+    });
 }
 
-// Only c = alpha × transpose(a) · b + beta × c, from halves to floats.
+// Only c = alpha × transpose(a) · b + beta × c, from F16 to floats.
 Status cublasGemmEx(void*, int transpose_a, int transpose_b, int m, int n, int k, const float* alpha,
                     const uint16_t* a, int a_type, int a_stride, const uint16_t* b, int b_type, int b_stride,
                     const float* beta, float* c, int c_type, int c_stride) {
-    enum { F32 = 0, BF16 = 14 };
-    assert(transpose_a && !transpose_b && a_type == b_type && c_type == F32);
-    for (size_t column = 0; column < size_t(n); column++) {
-        for (size_t row = 0; row < size_t(m); row++) {
-            float sum = 0, &out = c[column * c_stride + row];
-            for (int i = 0; i < k; i++) {
-                sum += from_half(a[row * a_stride + i], a_type == BF16) *
-                       from_half(b[column * b_stride + i], b_type == BF16);
+    enum { F32 = 0, F16 = 2 };
+    assert(transpose_a && !transpose_b && a_type == F16 && b_type == F16 && c_type == F32);
+    return enqueue([=, alpha = *alpha, beta = *beta] {
+        for (size_t column = 0; column < size_t(n); column++) {
+            for (size_t row = 0; row < size_t(m); row++) {
+                float sum = 0, &out = c[column * c_stride + row];
+                for (int i = 0; i < k; i++)
+                    sum += from_f16(a[row * a_stride + i]) * from_f16(b[column * b_stride + i]);
+                out = alpha * sum + (beta == 0 ? 0 : beta * out);
             }
-            out = *alpha * sum + (*beta == 0 ? 0 : *beta * out);
         }
-    }
-    return OK;
+    });
 }
 }

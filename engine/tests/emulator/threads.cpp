@@ -1,11 +1,13 @@
 #include "threads.h"
 
+#include <assert.h>
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <ucontext.h>
 
 Index threadIdx, blockIdx, blockDim;
+bool block_has_waited;
 
 namespace {
 
@@ -72,10 +74,12 @@ void run_grid(Index grid, unsigned count, const std::function<void()>& thread) {
     for (blockIdx.y = 0; blockIdx.y < grid.y; blockIdx.y++) {
         for (blockIdx.x = 0; blockIdx.x < grid.x; blockIdx.x++) {
             for (unsigned index = 0; index < count; index++) threads[index].state = READY;
+            block_has_waited = false;
             for (bool is_waiting = true; is_waiting;) {
                 is_waiting = false;
                 for (unsigned first = 0; first < count; first += WARP) is_waiting |= run_warp(first);
             }
+            assert(block_has_waited);
         }
     }
 }

@@ -16,6 +16,8 @@ struct Kernel {
 };
 
 extern Index threadIdx, blockIdx, blockDim;
+// For the kernel before it, as every block must.
+extern bool block_has_waited;
 
 void run_grid(Index grid, unsigned threads, const std::function<void()>& thread);
 void sync_block();

@@ -1,10 +1,14 @@
 //! The CUDA backend, on a GPU or on the emulator that `.ci/cuda` builds.
 
+use std::fs;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use half::bf16;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use reprise_engine::{Batch, Device, Engine, Error, PageId, Pool, select_top};
+use reprise_engine::{Batch, Device, Engine, Error, PageId, Pool, Selected, Selection};
+use safetensors::SafeTensors;
+use tempfile::TempDir;
 
 use crate::exactness::{bits, models, run_ragged_batches, sequences};
 use crate::parity::{Reference, mean_divergence, worst_difference};
@@ -16,18 +20,10 @@ const GPU: Device = Device::Cuda(0);
 fn claim_gpu() -> Option<MutexGuard<'static, ()>> {
     static TURN: Mutex<()> = Mutex::new(());
     if "auto".parse::<Device>().unwrap() != GPU {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "there is neither a GPU nor the emulator");
-        println!("not run: there is no GPU; .ci/cuda runs this on the emulator");
+        reprise_testing::skip("there is no GPU; .ci/cuda runs this on the emulator");
         return None;
     }
     Some(TURN.lock().unwrap_or_else(PoisonError::into_inner))
-}
-
-/// BF16, which all folders are in, has three bits fewer than F16. So, about, has Q8_0, which rarer types become.
-fn rounding_factor(model: &str) -> f64 {
-    let is_coarse =
-        !model.ends_with(".gguf") || ["bf16", "q2_k", "iq4"].iter().any(|part| model.contains(part));
-    if is_coarse { 8.0 } else { 1.0 }
 }
 
 /// Checks each model's `errors` against `limit`, and names all that fail.
@@ -40,7 +36,7 @@ fn judge(models: impl Iterator<Item = &'static str>, limit: f64, mut errors: imp
         let has_experts = ["gpt-oss", "moe", "jamba", "gemma4"].iter().any(|part| model.contains(part));
         let (worst, counted) = (errors[errors.len() - 1], errors[errors.len() * 3 / 4]);
         println!("{model}: {counted:.4} or less in three of four, {worst:.4} at worst");
-        (if has_experts { counted / 2.0 } else { worst }) > limit * rounding_factor(model)
+        (if has_experts { counted / 2.0 } else { worst }) > limit
     });
     assert_eq!(Vec::from_iter(failures), [""; 0]);
 }
@@ -73,6 +69,52 @@ fn float_weights_match_transformers() {
         let ours = reference.run(model, "cuda:0");
         reference.logprobs.chunks(1).zip(ours.chunks(1)).map(|(a, b)| worst_difference(a, b)).collect()
     });
+}
+
+/// A copy of a fixture in BF16, with the tensors whose names have one of `parts` multiplied by its power of two.
+fn rescaled(model: &str, parts: &[(&str, i32)]) -> TempDir {
+    let (copy, mut file) =
+        (TempDir::new().unwrap(), fs::read(fixture(model).join("model.safetensors")).unwrap());
+    let (header_bytes, header) = SafeTensors::read_metadata(&file).unwrap();
+    for &(part, power) in parts {
+        let tensors = Vec::from_iter(header.tensors().into_iter().filter(|(name, _)| name.contains(part)));
+        assert!(!tensors.is_empty(), "{model} has no {part}");
+        for (start, end) in tensors.iter().map(|(_, tensor)| tensor.data_offsets) {
+            for bytes in file[8 + header_bytes..][start..end].as_chunks_mut().0 {
+                *bytes =
+                    bf16::from_f32(bf16::from_le_bytes(*bytes).to_f32() * 2f32.powi(power)).to_le_bytes();
+            }
+        }
+    }
+    fs::write(copy.path().join("model.safetensors"), file).unwrap();
+    fs::copy(fixture(model).join("config.json"), copy.path().join("config.json")).unwrap();
+    copy
+}
+
+/// What one matrix gains the next loses, so transformers' answers for the fixture still hold.
+#[test]
+fn activations_and_weights_beyond_the_range_of_f16_match_transformers() {
+    let Some(_gpu) = claim_gpu() else { return };
+    for (model, parts) in [
+        ("gemma3", &[("up_proj", 22), ("down_proj.weight", -22)][..]),
+        ("qwen2", &[("up_proj", -22), ("down_proj.weight", 22)]),
+        ("qwen2", &[("post_attention_layernorm", 18), ("gate_proj.weight", -18), ("up_proj.weight", -18)]),
+    ] {
+        let (reference, copy) = (Reference::read(model), rescaled(model, parts));
+        let worst =
+            worst_difference(&reference.logprobs, &reference.run(copy.path().to_str().unwrap(), "cuda:0"));
+        println!("{model} with {parts:?}: {worst:.4}");
+        assert!(worst < 0.02);
+    }
+}
+
+/// The sampler ends a request that has no finite logit with an error.
+#[test]
+fn values_that_overflow_the_cache_leave_no_token_to_choose() {
+    let Some(_gpu) = claim_gpu() else { return };
+    let copy = rescaled("qwen2", &[("v_proj", 20), ("o_proj.weight", -20)]);
+    let logits = evaluate(&mut *try_load(copy.path(), GPU, 1).unwrap(), &[3, 1, 4], 0);
+    assert!(!logits.is_empty() && logits.iter().all(|logit| logit.is_nan()));
 }
 
 #[test]
@@ -145,14 +187,24 @@ fn items_read_from_one_engine_resume_their_sequence_in_another() {
 }
 
 #[test]
-fn shortlists_are_the_top_of_the_whole_rows() {
+fn selections_are_those_that_the_host_makes_of_whole_rows() {
     let Some(_gpu) = claim_gpu() else { return };
     let (engine, batch): (&mut dyn Engine, _) = (&mut *load("llama", GPU, 1), decode_step(3, 0));
     let (vocab_size, logits) = (engine.shape().vocab_size, engine.forward(&batch).unwrap().to_vec());
-    for count in [1, 40, vocab_size + 1] {
-        let mut expected = vec![Vec::new(); 3];
-        logits.chunks(vocab_size).zip(&mut expected).for_each(|(row, top)| select_top(row, count, top));
-        assert_eq!(engine.forward_top(&batch, count).unwrap(), expected);
+    let masks: [Option<&[u32]>; _] = [None, Some(&[]), Some(&[0, 6]), Some(&[0xF0F0_1234; 20])];
+    let tops = [None, Some(0), Some(1), Some(2), Some(40), Some(vocab_size), Some(vocab_size + 1)];
+    let all =
+        tops.into_iter().flat_map(|top| masks.map(|mask| [2, 0, 1].map(|row| Selection { row, top, mask })));
+    let selections = Vec::from_iter(all.flatten());
+    engine.start(&batch).unwrap();
+    for (selection, ours) in selections.iter().zip(engine.select(&selections).unwrap()) {
+        match (ours, selection.apply(&logits[selection.row * vocab_size..][..vocab_size])) {
+            (Selected::Top(ours), Selected::Top(truth)) => {
+                assert_eq!(ours.tokens, truth.tokens);
+                assert!((ours.log_total - truth.log_total).abs() < 1e-5);
+            }
+            (ours, truth) => assert_eq!(ours, truth),
+        }
     }
 }
 

@@ -8,9 +8,10 @@ mod parity;
 mod quantize;
 mod shapes;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use reprise_engine::{Batch, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, Result, Threads};
+use reprise_testing::fixture;
 
 /// In each pool.
 const ITEMS: usize = 256;
@@ -19,10 +20,6 @@ const ITEMS: usize = 256;
 fn families() -> impl Iterator<Item = Vec<&'static str>> {
     let table = include_str!("../../../tests/fixtures/families.txt");
     table.lines().flat_map(|family| family.split('|')).map(|size| size.split_whitespace().collect())
-}
-
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name)
 }
 
 fn try_load(path: &Path, device: Device, threads: usize) -> Result<Box<dyn Engine>> {

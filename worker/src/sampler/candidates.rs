@@ -43,8 +43,8 @@ impl<'a> Candidates<'a> {
         own.form = Form::Borrowed;
         own.changes.clear();
         let mut candidates = Self::as_left(logits, own);
-        if let Logits::Top(top) = logits {
-            candidates.keep(top.to_vec());
+        if let Logits::Top { choices, .. } = logits {
+            candidates.keep(choices.to_vec());
         }
         candidates
     }

@@ -1,6 +1,6 @@
 //! The log probabilities that go with a token.
 
-use reprise_engine::Scored;
+use reprise_engine::{Scored, Top};
 use reprise_proto::Candidate;
 
 use super::candidates::Candidates;
@@ -23,4 +23,11 @@ pub fn report(mut candidates: Candidates, chosen: u32, count: usize) -> (f32, Ve
         logprob: logprob(logit),
     };
     (chosen, top.into_iter().map(candidate).collect())
+}
+
+/// The same from what a GPU has selected. `chosen` is among `choices`.
+pub fn report_selected(choices: &[Scored], reported: &Top, chosen: u32) -> (f32, Vec<Candidate>) {
+    let candidate = |&Scored { id, logit }| Candidate { id, logprob: (logit - reported.log_total).min(0.0) };
+    let chosen = choices.iter().find(|token| token.id == chosen).expect("the chosen token is a candidate");
+    (candidate(chosen).logprob, reported.tokens.iter().map(candidate).collect())
 }

@@ -18,7 +18,7 @@ mod tests;
 mod thresholds;
 mod vector;
 
-use reprise_engine::Scored;
+use reprise_engine::{Scored, Selected, Top};
 use reprise_proto::stage::Kind;
 use reprise_proto::{Candidate, Sampling};
 use reprise_text::Mask;
@@ -32,8 +32,24 @@ use softmax::Softmax;
 #[derive(Clone, Copy)]
 pub enum Logits<'a> {
     All(&'a [f32]),
-    /// The highest, and at least as many as [`shortlist_length`] asked for.
-    Top(&'a [Scored]),
+    Top {
+        /// The highest that any mask allows, and as many as [`shortlist_length`] asked for.
+        choices: &'a [Scored],
+        /// The highest of all, if their log probabilities are wanted.
+        reported: Option<&'a Top>,
+    },
+}
+
+impl<'a> Logits<'a> {
+    pub fn selected(choices: &'a Selected, reported: Option<&'a Selected>) -> Self {
+        match (choices, reported) {
+            (Selected::All(all), _) => Self::All(all),
+            (Selected::Top(top), Some(Selected::Top(reported))) => {
+                Self::Top { choices: &top.tokens, reported: Some(reported) }
+            }
+            (Selected::Top(top), _) => Self::Top { choices: &top.tokens, reported: None },
+        }
+    }
 }
 
 /// What has been said so far.
@@ -59,7 +75,7 @@ impl Sampler {
         self.sample_among(None, logits, settings, history)
     }
 
-    /// The stages see only the tokens that `mask` allows. A mask needs all the logits.
+    /// The stages see only the tokens that `mask` allows.
     pub fn sample_among(
         &mut self,
         mask: Option<Mask>,
@@ -70,7 +86,7 @@ impl Sampler {
         let uniform = |purpose| random::uniform(settings, history.generated, purpose);
         let min_keep = (settings.min_keep as usize).max(1);
         let candidates = &mut Candidates::new(logits, &mut self.buffers);
-        if let Some(mask) = mask {
+        if let (Some(mask), Logits::All(_)) = (mask, logits) {
             candidates.restrict(mask);
         }
         for entry in &settings.logit_bias {
@@ -98,7 +114,12 @@ impl Sampler {
 
     /// The log probability of `chosen`, and the `count` likeliest tokens, as the model has them.
     pub fn logprobs(&mut self, logits: Logits, chosen: u32, count: usize) -> (f32, Vec<Candidate>) {
-        logprobs::report(Candidates::new(logits, &mut self.buffers), chosen, count)
+        match logits {
+            Logits::All(_) => logprobs::report(Candidates::new(logits, &mut self.buffers), chosen, count),
+            Logits::Top { choices, reported } => {
+                logprobs::report_selected(choices, reported.expect("they were selected"), chosen)
+            }
+        }
     }
 
     /// The same in the distribution that `chosen` was drawn from. It must directly follow that draw.

@@ -3,8 +3,8 @@
 use reprise_proto::Sampling;
 use reprise_proto::stage::Kind;
 
-/// Past this a GPU takes longer to pick the highest logits than to send them all.
-const MAX_SHORTLIST: usize = 256;
+/// Past this a GPU would sift through most of a row, and might as well send it.
+const MAX_SHORTLIST: usize = 512;
 
 /// How many are needed, if only lowering comes before top-k. Each lowered logit may drop out of the
 /// list, but a raised one could come from anywhere.

@@ -258,6 +258,11 @@ impl<T> Scheduler<T> {
         tally
     }
 
+    /// Those that get logits from the step that was planned, in the order of their rows.
+    pub fn sampling_mut(&mut self) -> impl Iterator<Item = &mut Sequence<T>> {
+        self.running.iter_mut().filter(|slot| slot.planned == slot.pending()).map(|slot| &mut slot.sequence)
+    }
+
     /// Each with the number of its tokens that need no more evaluating.
     pub fn running_mut(&mut self) -> impl Iterator<Item = (&mut Sequence<T>, usize)> {
         self.running.iter_mut().map(|slot| (&mut slot.sequence, slot.lease.tokens()))

@@ -4,7 +4,7 @@
 mod attention;
 mod extended;
 mod recurrent;
-pub(super) mod weights;
+mod weights;
 
 use std::collections::HashMap;
 
@@ -38,7 +38,7 @@ impl Matrix {
     }
 }
 
-pub struct Rows(Tensor);
+pub struct Rows(pub Tensor);
 
 impl Default for Rows {
     fn default() -> Self {

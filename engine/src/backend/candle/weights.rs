@@ -10,8 +10,7 @@ use crate::Result;
 use crate::files::{self, DType, IQ4_LEVELS};
 
 pub fn dequantize(tensor: &files::Tensor) -> Result<Tensor> {
-    let mut bytes = Vec::new();
-    tensor.read_rows(0..tensor.rows(), &mut bytes)?;
+    let bytes = tensor.read_bytes()?;
     let shaped = |values: Vec<f32>| Ok(Tensor::from_vec(values, &tensor.shape[..], DEVICE)?);
     let dtype = match tensor.dtype {
         DType::F32 => GgmlDType::F32,

@@ -1,28 +1,27 @@
 //! Attention over the keys and values in one pool of pages.
 
 use super::Cuda;
-use super::gpu::{Argument, Buffer, Gpu, Kernel};
-use super::layout::Operand;
+use super::gpu::Gpu;
+use super::kernel::{Argument, Kernel};
+use super::memory::Buffer;
 use super::pools::Pools;
-use super::program::Program;
-use super::rows::{Rows, Vector};
+use super::program::{Program, sources};
+use super::rows::{Precision, Rows, Vector};
 use super::tables::{Paging, Tables};
 use super::tasks::{Planner, SLOTS};
 use crate::backend::Heads;
 use crate::backend::extended::Focus;
 use crate::{Error, PAGE_TOKENS, Pool, Result};
 
-/// The blocks of the `attend` kernel that one multiprocessor has registers for.
-pub const RESIDENT_BLOCKS: usize = 3;
-/// More of a head would not fit those registers.
+/// More of a head would not fit a thread's registers.
 const MAX_SLICE: usize = 128;
 
-pub fn slices(heads: Heads) -> usize {
+fn slices(heads: Heads) -> usize {
     heads.size.div_ceil(MAX_SLICE)
 }
 
 /// Tensor cores take sixteen values of a slice at a time.
-pub fn padded_size(heads: Heads) -> usize {
+fn padded_size(heads: Heads) -> usize {
     heads.size.next_multiple_of(16 * slices(heads))
 }
 
@@ -33,6 +32,20 @@ fn token_bytes(heads: Heads) -> usize {
 /// What one layer has in a page.
 pub fn layer_bytes(heads: Heads) -> usize {
     2 * heads.keys * PAGE_TOKENS * token_bytes(heads)
+}
+
+pub fn program(heads: Heads) -> Program {
+    let constants = vec![
+        ("QUERY_HEADS", heads.queries),
+        ("KEY_HEADS", heads.keys),
+        ("HEAD_SIZE", heads.size),
+        ("PADDED", padded_size(heads)),
+        ("SLICES", slices(heads)),
+        ("PAGE_TOKENS", PAGE_TOKENS),
+        ("SLOTS", SLOTS),
+    ];
+    let name = format!("attention with {} over {} heads of {}", heads.queries, heads.keys, heads.size);
+    Program { name, source: sources!("attention.cu"), constants }
 }
 
 pub struct Attention {
@@ -47,7 +60,7 @@ pub struct Attention {
 }
 
 impl Attention {
-    pub fn new(gpu: &Gpu, operand: Operand, pool: Pool, layers: &[Heads]) -> Result<Self> {
+    pub fn new(gpu: &Gpu, pool: Pool, layers: &[Heads]) -> Result<Self> {
         let heads = layers[0];
         if heads.group() > SLOTS || heads.size % 2 == 1 || layers.iter().any(|&other| other != heads) {
             let supported = format!(
@@ -55,8 +68,9 @@ impl Attention {
             );
             return Err(Error::unsupported(format!("attention with {heads:?} on a GPU"), supported));
         }
-        let (module, blocks) = (Program::Attention(heads).load(gpu, operand)?, heads.keys * slices(heads));
-        let wanted = (RESIDENT_BLOCKS * gpu.multiprocessors / blocks).max(1);
+        let kernel = |name| Kernel::new(gpu, &program(heads), name);
+        let (attend, blocks) = (kernel("attend")?, heads.keys * slices(heads));
+        let wanted = (attend.resident_blocks(gpu)? / blocks).max(1);
         let planner = Planner { pool, group: heads.group(), wanted };
         let partial_floats =
             planner.most_splits() * blocks * SLOTS * (padded_size(heads) / slices(heads) + 2);
@@ -66,9 +80,9 @@ impl Attention {
             planner,
             queries: Buffer::default(),
             partials: Buffer::new(gpu, partial_floats * size_of::<f32>())?,
-            rotate_and_store: module.kernel("rotate_and_store")?,
-            attend: module.kernel("attend")?,
-            join_splits: module.kernel("join_splits")?,
+            rotate_and_store: kernel("rotate_and_store")?,
+            attend,
+            join_splits: kernel("join_splits")?,
         })
     }
 
@@ -96,24 +110,33 @@ impl Attention {
         let (pages, partials) =
             (pools.items(planner.pool, layer * layer_bytes(heads)), self.partials.address());
         let queries = self.queries.reserve::<u8>(gpu, rows * heads.queries * token_bytes(heads))?;
-        let (to, stride) = (out.reshape_for_operands(gpu, rows, heads.query_width())?, out.stride());
-        out.zero_padding(gpu)?;
+        let out = out.reshape_for_operands(gpu, [rows, heads.query_width()], Precision::F16)?;
 
         let (angles, turned) = (angles.floats(), angles.width / 2);
-        let rotation: [&dyn Argument; _] =
-            [&qkv.floats(), &head_count, &angles, &turned, &tables.positions, &row_pages, &pages, &queries];
+        let rotation: [&dyn Argument; _] = [
+            &qkv.floats(),
+            &head_count,
+            &angles,
+            &turned,
+            &tables.positions,
+            &row_pages,
+            &pages,
+            &queries,
+            &out,
+        ];
         let (scale, sinks) = (heads.scale() * focus.sharpness, Vector::address_of(&focus.sinks));
         let window = focus.window.unwrap_or(usize::MAX).min(i32::MAX as usize);
         let attention: [&dyn Argument; _] =
-            [&tasks, &tables.lists, &pages, &queries, &scale, &window, &sinks, &partials, &to, &stride];
+            [&tasks, &tables.lists, &pages, &queries, &scale, &window, &sinks, &partials, &out];
         let pair_blocks = (head_count * padded_size(heads) / 2).div_ceil(self.rotate_and_store.threads);
         let slices = heads.keys * slices(heads);
         // SAFETY: the rows and tables are of one batch, whose pages have slots. `queries` and `out` have room,
         // and `partials` has it for every split.
         unsafe {
-            self.rotate_and_store.launch(gpu, [rows, pair_blocks], &rotation)?;
-            self.attend.launch(gpu, [slices, task_count], &attention)?;
-            self.join_splits.launch(gpu, [slices, splits], &[&tasks, &partials, &to, &stride])
+            self.rotate_and_store.launch(gpu, [rows, pair_blocks], &rotation);
+            self.attend.launch(gpu, [slices, task_count], &attention);
+            self.join_splits.launch(gpu, [slices, splits], &[&tasks, &partials, &out]);
         }
+        Ok(())
     }
 }

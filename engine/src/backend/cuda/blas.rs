@@ -1,14 +1,13 @@
 //! The one cuBLAS call that we make.
 
 use std::ptr::from_ref;
+use std::sync::Arc;
 
 use cudarc::cublas::result::{CublasError, gemm_ex};
 use cudarc::cublas::sys::{cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cudaDataType};
 use cudarc::cublas::{CudaBlas, sys};
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 
-use super::gpu::{Address, Buffer, Gpu};
-use super::layout::Operand;
-use super::rows::Rows;
 use crate::{Error, Result};
 
 /// What cuBLAS recommends for Hopper.
@@ -20,58 +19,64 @@ impl From<CublasError> for Error {
     }
 }
 
+/// `out` = `scale` × `weights` · `x`, or that added to `out`.
+#[derive(PartialEq)]
+pub struct Gemm {
+    /// The address of `outputs` rows of `inputs` F16.
+    pub weights: u64,
+    /// The address of `tokens` such rows.
+    pub x: u64,
+    /// The address of `tokens` rows of `outputs` f32, `out_stride` apart.
+    pub out: u64,
+    pub out_stride: usize,
+    pub tokens: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+    pub scale: f32,
+    pub adds: bool,
+}
+
 pub struct Blas {
     handle: CudaBlas,
-    operand: cudaDataType,
-    _workspace: Buffer,
+    _workspace: CudaSlice<u8>,
 }
 
 impl Blas {
-    pub fn new(gpu: &Gpu, operand: Operand) -> Result<Self> {
-        let (handle, workspace) = (CudaBlas::new(gpu.stream.clone())?, Buffer::new(gpu, WORKSPACE_BYTES)?);
-        // SAFETY: the workspace outlives the handle.
-        unsafe { sys::cublasSetWorkspace_v2(*handle.handle(), workspace.address().0 as _, WORKSPACE_BYTES) }
-            .result()?;
-        let operand = match operand {
-            Operand::F16 => cudaDataType::CUDA_R_16F,
-            Operand::BF16 => cudaDataType::CUDA_R_16BF,
-        };
-        Ok(Self { handle, operand, _workspace: workspace })
+    pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
+        let handle = CudaBlas::new(stream.clone())?;
+        // SAFETY: only cuBLAS uses the workspace, which outlives the handle.
+        unsafe {
+            let workspace = stream.alloc(WORKSPACE_BYTES)?;
+            let address = workspace.device_ptr(stream).0;
+            sys::cublasSetWorkspace_v2(*handle.handle(), address as _, WORKSPACE_BYTES).result()?;
+            Ok(Self { handle, _workspace: workspace })
+        }
     }
 
-    /// `out` = `weights` · `x` + `kept` × `out`
-    ///
     /// # Safety
-    /// `weights` must be `outputs` rows of operands like those of `x`, and `out` must have a row of
-    /// `outputs` f32 for each row of `x`, `out_stride` apart.
-    pub unsafe fn multiply(
-        &self,
-        (weights, outputs): (Address, usize),
-        x: &Rows,
-        kept: f32,
-        (out, out_stride): (Address, usize),
-    ) -> Result<()> {
-        let inputs = x.stride() as i32;
+    /// The addresses must be what [`Gemm`] says.
+    pub unsafe fn multiply(&self, gemm: &Gemm) -> Result<()> {
+        let inputs = gemm.inputs as i32;
         // SAFETY: the caller's. To cuBLAS, which goes by columns, each of our matrices is its transpose.
         Ok(unsafe {
             gemm_ex(
                 *self.handle.handle(),
                 cublasOperation_t::CUBLAS_OP_T,
                 cublasOperation_t::CUBLAS_OP_N,
-                outputs as i32,
-                x.count as i32,
+                gemm.outputs as i32,
+                gemm.tokens as i32,
                 inputs,
-                from_ref(&1f32).cast(),
-                weights.0 as _,
-                self.operand,
+                from_ref(&gemm.scale).cast(),
+                gemm.weights as _,
+                cudaDataType::CUDA_R_16F,
                 inputs,
-                x.operands().0 as _,
-                self.operand,
+                gemm.x as _,
+                cudaDataType::CUDA_R_16F,
                 inputs,
-                from_ref(&kept).cast(),
-                out.0 as _,
+                from_ref(&f32::from(gemm.adds)).cast(),
+                gemm.out as _,
                 cudaDataType::CUDA_R_32F,
-                out_stride as i32,
+                gemm.out_stride as i32,
                 cublasComputeType_t::CUBLAS_COMPUTE_32F,
                 cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )

@@ -1,7 +1,12 @@
 //! Operations that treat each activation alone.
 
-use super::gpu::{Address, Argument, Gpu, Kernel, Module};
-use super::rows::{Rows, Vector};
+use bytemuck::{Pod, Zeroable};
+
+use super::gpu::Gpu;
+use super::kernel::{Argument, Kernel};
+use super::memory::Address;
+use super::program::Program;
+use super::rows::{Precision, Rows, Vector};
 use crate::Result;
 use crate::backend::extended::{self, Activation};
 
@@ -10,6 +15,7 @@ const EACH: usize = 4;
 
 /// As `Curve` in `activations.cuh`.
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct Curve {
     kind: u32,
     by: f32,
@@ -30,7 +36,7 @@ impl From<extended::Curve> for Curve {
 
 /// An [`Activation`] without its gate. As `Activator` in `activations.cuh`.
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Activator {
     kind: u32,
     steepness: f32,
@@ -57,6 +63,7 @@ impl Activator {
 
 /// As `Gates` in `elements.cu`.
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct Gates {
     first: Address,
     stride: u32,
@@ -64,14 +71,8 @@ struct Gates {
     curve: Curve,
 }
 
-impl Argument for Curve {}
-impl Argument for Activator {}
-impl Argument for Gates {}
-
 pub struct Elements {
     angles: Kernel,
-    round_to_operands: Kernel,
-    activate: Kernel,
     add: Kernel,
     bend: Kernel,
     gate_floats: Kernel,
@@ -80,16 +81,15 @@ pub struct Elements {
 }
 
 impl Elements {
-    pub fn new(module: &Module) -> Result<Self> {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        let kernel = |name| Kernel::new(gpu, &Program::rows(), name);
         Ok(Self {
-            angles: module.kernel("angles")?,
-            round_to_operands: module.kernel("round_to_operands")?,
-            activate: module.kernel("activate")?,
-            add: module.kernel("add")?,
-            bend: module.kernel("bend")?,
-            gate_floats: module.kernel("gate_floats")?,
-            gate_operands: module.kernel("gate_operands")?,
-            sum_picks: module.kernel("sum_picks")?,
+            angles: kernel("angles")?,
+            add: kernel("add")?,
+            bend: kernel("bend")?,
+            gate_floats: kernel("gate_floats")?,
+            gate_operands: kernel("gate_operands")?,
+            sum_picks: kernel("sum_picks")?,
         })
     }
 
@@ -104,59 +104,29 @@ impl Elements {
     ) -> Result<()> {
         out.reshape(gpu, count, 2 * frequencies.length)?;
         // SAFETY: the caller's.
-        unsafe { fill(gpu, &self.angles, out, &[&frequencies.address(), &positions]) }
+        unsafe { fill(gpu, &self.angles, out, &[&frequencies.address(), &positions]) };
+        Ok(())
     }
 
-    /// `x` itself if it has been rounded to operands, or else `spare` with `x` rounded into it.
-    pub fn operands<'a>(&self, gpu: &Gpu, x: &'a Rows, spare: &'a mut Rows) -> Result<&'a Rows> {
-        if x.holds_operands {
-            return Ok(x);
-        }
-        spare.reshape_for_operands(gpu, x.count, x.width)?;
-        // SAFETY: both have one shape.
-        unsafe { fill(gpu, &self.round_to_operands, spare, &[&x.floats()]) }?;
-        Ok(spare)
-    }
-
-    pub fn activate(
-        &self,
-        gpu: &Gpu,
-        how: Activator,
-        [gates, ups]: [&Rows; 2],
-        out: &mut Rows,
-    ) -> Result<()> {
-        assert_eq!((gates.count, gates.width), (ups.count, ups.width));
-        out.reshape_for_operands(gpu, ups.count, ups.width)?;
-        // SAFETY: all three have one shape.
-        unsafe { fill(gpu, &self.activate, out, &[&how, &gates.floats(), &ups.floats()]) }
-    }
-
-    pub fn add(&self, gpu: &Gpu, terms: &Rows, x: &mut Rows) -> Result<()> {
-        assert_eq!((terms.count, terms.width, false), (x.count, x.width, x.holds_operands));
+    pub fn add(&self, gpu: &Gpu, terms: &Rows, x: &mut Rows) {
+        assert!((terms.count, terms.width, Precision::F32) == (x.count, x.width, x.precision));
         // SAFETY: both have one shape.
         unsafe { fill(gpu, &self.add, x, &[&terms.floats(), &terms.width]) }
     }
 
-    pub fn add_to_each_row(&self, gpu: &Gpu, terms: &Vector, x: &mut Rows) -> Result<()> {
-        assert_eq!((terms.length, false), (x.width, x.holds_operands));
+    pub fn add_to_each_row(&self, gpu: &Gpu, terms: &Vector, x: &mut Rows) {
+        assert!((terms.length, Precision::F32) == (x.width, x.precision));
         // SAFETY: the terms are as many as the columns.
         unsafe { fill(gpu, &self.add, x, &[&terms.address(), &0usize]) }
     }
 
-    pub fn bend(&self, gpu: &Gpu, curve: extended::Curve, x: &mut Rows) -> Result<()> {
-        assert!(!x.holds_operands);
+    pub fn bend(&self, gpu: &Gpu, curve: extended::Curve, x: &mut Rows) {
+        assert!(x.precision == Precision::F32);
         // SAFETY: it touches nothing but `x`.
         unsafe { fill(gpu, &self.bend, x, &[&Curve::from(curve)]) }
     }
 
-    pub fn gate(
-        &self,
-        gpu: &Gpu,
-        curve: extended::Curve,
-        gates: &Rows,
-        first: usize,
-        x: &mut Rows,
-    ) -> Result<()> {
+    pub fn gate(&self, gpu: &Gpu, curve: extended::Curve, gates: &Rows, first: usize, x: &mut Rows) {
         assert_eq!(gates.count, x.count);
         let is_shared = gates.width == 1;
         let first = gates.columns(first, if is_shared { 1 } else { x.width }).first;
@@ -166,7 +136,11 @@ impl Elements {
             column_stride: (!is_shared).into(),
             curve: curve.into(),
         };
-        let kernel = if x.holds_operands { &self.gate_operands } else { &self.gate_floats };
+        let kernel = match (x.precision, curve) {
+            (Precision::F32, _) => &self.gate_floats,
+            (_, extended::Curve::Sigmoid) => &self.gate_operands,
+            _ => unreachable!("any other gate could take operands out of range"),
+        };
         // SAFETY: there is a gate for each activation.
         unsafe { fill(gpu, kernel, x, &[&gates]) }
     }
@@ -185,13 +159,14 @@ impl Elements {
     ) -> Result<()> {
         out.reshape(gpu, results.count / used, results.width)?;
         // SAFETY: the caller's.
-        unsafe { fill(gpu, &self.sum_picks, out, &[&results.floats(), &weights, &used]) }
+        unsafe { fill(gpu, &self.sum_picks, out, &[&results.floats(), &weights, &used]) };
+        Ok(())
     }
 }
 
 /// # Safety
 /// The kernel must take `out`, its width, its stride and then `others`, which must do for all of `out`.
-unsafe fn fill(gpu: &Gpu, kernel: &Kernel, out: &mut Rows, others: &[&dyn Argument]) -> Result<()> {
+unsafe fn fill(gpu: &Gpu, kernel: &Kernel, out: &mut Rows, others: &[&dyn Argument]) {
     let (address, stride) = (out.buffer.address(), out.stride());
     let grid = [out.count, stride.div_ceil(EACH * kernel.threads)];
     // SAFETY: the caller's.

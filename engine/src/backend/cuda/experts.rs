@@ -4,10 +4,16 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::Cuda;
 use super::elements::{Activator, Elements};
-use super::gpu::{Address, Argument, Buffer, Gpu, Kernel, Module};
+use super::gpu::Gpu;
+use super::kernel::{Argument, Kernel};
 use super::matrix::Matrix;
+use super::memory::{Address, Buffer};
+use super::operands::Rounding;
+use super::program::Program;
 use super::rows::Rows;
 use crate::backend::extended::{Mlp, Routing, Weighing};
 use crate::{Error, Result};
@@ -21,6 +27,7 @@ type Bundle = [u32; 3];
 
 /// As `Router` in `routing.cu`.
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct Router {
     preferences: Address,
     scales: Address,
@@ -29,8 +36,6 @@ struct Router {
     is_softmax: u32,
     is_normalized: u32,
 }
-
-impl Argument for Router {}
 
 /// A step's picks, bundled by expert.
 #[derive(Default)]
@@ -47,6 +52,7 @@ struct Dispatch {
 
 pub struct Experts {
     elements: Rc<Elements>,
+    rounding: Rc<Rounding>,
     pick: Kernel,
     bundle: Kernel,
     picked: Buffer,
@@ -56,10 +62,11 @@ pub struct Experts {
 }
 
 impl Experts {
-    pub fn new(module: &Module, elements: Rc<Elements>) -> Result<Self> {
-        let (pick, bundle) = (module.kernel("pick_experts")?, module.kernel("bundle_picks")?);
+    pub fn new(gpu: &Gpu, elements: Rc<Elements>, rounding: Rc<Rounding>) -> Result<Self> {
+        let kernel = |name| Kernel::new(gpu, &Program::rows(), name);
+        let (pick, bundle) = (kernel("pick_experts")?, kernel("bundle_picks")?);
         let (picked, weights, dispatch, scratch) = Default::default();
-        Ok(Self { elements, pick, bundle, picked, weights, dispatch, scratch })
+        Ok(Self { elements, rounding, pick, bundle, picked, weights, dispatch, scratch })
     }
 
     pub fn mix(
@@ -72,15 +79,15 @@ impl Experts {
     ) -> Result<()> {
         assert_eq!((x.count, experts.len()), (scores.count, scores.width));
         self.route(gpu, scores, routing, &experts[0].up)?;
-        let Self { elements, dispatch, scratch: [operands, gates, ups], .. } = self;
+        let Self { elements, rounding, dispatch, scratch: [operands, gates, ups], .. } = self;
         let (x, (how, gate)) =
-            (elements.operands(gpu, x, operands)?, Activator::and_gate(&experts[0].activation));
+            (rounding.round(gpu, x, operands)?, Activator::and_gate(&experts[0].activation));
         if gate.is_some() {
             let matrices = experts.iter().filter_map(|expert| Activator::and_gate(&expert.activation).1);
             dispatch.multiply(gpu, matrices, x, gates)?;
         }
         dispatch.multiply(gpu, experts.iter().map(|expert| &expert.up), x, ups)?;
-        elements.activate(gpu, how, [gate.map_or(ups, |_| gates), ups], operands)?;
+        rounding.activate(gpu, how, [gate.map_or(ups, |_| gates), ups], operands)?;
         dispatch.multiply(gpu, experts.iter().map(|expert| &expert.down), operands, ups)?;
         // SAFETY: `route` left a weight for each pick.
         unsafe { elements.sum_picks(gpu, ups, self.weights.address(), routing.used, out) }
@@ -111,13 +118,19 @@ impl Experts {
         let bundles = dispatch.bundles.reserve::<Bundle>(gpu, dispatch.most_bundles)?;
         // SAFETY: the routing has a value for each expert, and there is room for every pick and bundle.
         unsafe {
-            self.pick.launch(gpu, [scores.count, 1], &[&scores.floats(), &router, &picked, &weights])?;
+            self.pick.launch(gpu, [scores.count, 1], &[&scores.floats(), &router, &picked, &weights]);
             self.bundle.launch(
                 gpu,
                 [1, 1],
                 &[&picked, &picks, &size, &order, &bundles, &dispatch.most_bundles],
-            )
+            );
         }
+        Ok(())
+    }
+
+    /// For when experts have been dropped, since others may get their addresses.
+    pub fn forget(&mut self) {
+        self.dispatch.tables.clear();
     }
 }
 
@@ -148,7 +161,8 @@ impl Dispatch {
             &out,
         ];
         // SAFETY: the experts are alike, the bundles fit the multiplier, and `out` has room.
-        unsafe { multiplier.bundled.launch(gpu, grid, &arguments) }
+        unsafe { multiplier.bundled.launch(gpu, grid, &arguments) };
+        Ok(())
     }
 }
 

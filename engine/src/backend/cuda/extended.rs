@@ -28,7 +28,7 @@ impl Extended<Self> for Cuda {
     }
 
     fn reserve_states(&mut self, layers: &[Recurrence], count: usize) -> Result<()> {
-        self.recurrent = Some(Recurrent::new(&self.gpu, self.operand, layers)?);
+        self.recurrent = Some(Recurrent::new(&self.gpu, layers)?);
         self.pools.reserve(&self.gpu, Pool::States, recurrent::state_bytes(layers), count)
     }
 
@@ -49,19 +49,22 @@ impl Extended<Self> for Cuda {
     }
 
     fn add(&mut self, x: &Rows, residual: &mut Rows) -> Result<()> {
-        self.elements.add(&self.gpu, x, residual)
+        self.elements.add(&self.gpu, x, residual);
+        Ok(())
     }
 
     fn bend(&mut self, curve: Curve, x: &mut Rows) -> Result<()> {
-        self.elements.bend(&self.gpu, curve, x)
+        self.elements.bend(&self.gpu, curve, x);
+        Ok(())
     }
 
     fn gate(&mut self, curve: Curve, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
-        self.elements.gate(&self.gpu, curve, gates, first, x)
+        self.elements.gate(&self.gpu, curve, gates, first, x);
+        Ok(())
     }
 
     fn activate(&mut self, x: &Rows, norm: &Norm<Self>, mlp: &Mlp<Self>, out: &mut Rows) -> Result<()> {
-        let x = self.norms.operands(&self.gpu, x, norm)?;
+        let x = self.rounding.normalize(&self.gpu, x, norm, &mut self.normalized)?;
         self.linear.activate(&self.gpu, Activator::and_gate(&mlp.activation), &mlp.up, x, out)
     }
 

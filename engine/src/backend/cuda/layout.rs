@@ -1,191 +1,219 @@
 //! How weights lie in device memory. `kernels/formats.cuh` reads them.
+//!
+//! A matrix is a run of *tiles* of sixteen rows. A tile of floats is its rows in F16, as cuBLAS takes them.
+//! A quantized tile is a run of *steps* of 128 inputs, each of which a warp reads in a few whole loads. Lane `l`
+//! has the `l % 4`th 32 inputs of rows `l / 4` and `l / 4 + 8`. In a step come, each for one lane after another:
+//!
+//! 1. the low bits of the codes, sixteen bytes of a lane at a time;
+//! 2. the high bits likewise, if a code's width is not a power of two;
+//! 3. the lane's scale and offset or, where blocks are 256 inputs, its multipliers of them.
+//!
+//! Such a block's own scale and offset, for each pair of rows, stand between its two steps.
 
 use std::fmt;
-use std::ops::Range;
 
-use candle_core::quantized::{GgmlDType, QTensor};
-use half::{bf16, f16};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 
-use super::gpu::{Buffer, Gpu};
-use crate::backend::candle::weights::dequantize;
-use crate::files::{DType, Tensor};
-use crate::{ModelFiles, Result};
+use super::program::{Program, sources};
+use crate::backend::quantized::{self, Codes, FLOAT_CODES, LEVEL_CODES, Layout, Unpacked, match_dtype};
+use crate::files::DType;
 
+pub const TILE_ROWS: usize = 16;
 /// Rows of weights and of operands are padded with zeros to a multiple of this.
-const STEP: usize = 128;
-/// Memory is fetched in sectors of this many bytes.
-const ROW_ALIGNMENT: usize = 32;
-/// The bytes that a block grows by in [`widen_multipliers`].
-const WIDENING: usize = 4;
-/// Small enough to stay in the host's cache between reading, rearranging and sending.
-const UPLOAD_BYTES: usize = 2 << 20;
+pub const STEP: usize = 128;
+const LANES: usize = 32;
+/// A lane's inputs of one row in a step.
+const PART: usize = 32;
 
 pub fn padded(inputs: usize) -> usize {
     inputs.next_multiple_of(STEP)
 }
 
-/// The type that a model's weights and activations are multiplied in. Sums are always f32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operand {
-    F16,
-    BF16,
-}
-
-impl Operand {
-    /// BF16 models keep the range they were trained with, though a few of their tensors may be F32. All others
-    /// gain by F16's three extra bits.
-    pub fn of(files: &ModelFiles) -> Self {
-        let bytes_of =
-            |dtype| loaded(files).filter(move |tensor| tensor.dtype == dtype).map(|tensor| tensor.bytes());
-        let [bf16, f32] = [DType::BF16, DType::F32].map(|dtype| bytes_of(dtype).sum::<usize>() as u64);
-        if bf16 + f32 == files.weight_bytes() && bf16 > f32 { Self::BF16 } else { Self::F16 }
-    }
-
-    fn round(self, value: f32) -> [u8; 2] {
-        match self {
-            Self::F16 => f16::from_f32(value).to_le_bytes(),
-            Self::BF16 => bf16::from_f32(value).to_le_bytes(),
-        }
-    }
-}
-
-fn loaded(files: &ModelFiles) -> impl Iterator<Item = Tensor> {
-    files.tensors().values().map(Tensor::as_loaded)
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    Operands,
+    F16,
     Quantized(DType),
 }
 
-/// The name of the struct in `formats.cuh`.
 impl fmt::Display for Format {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Operands => out.write_str("Operands"),
+            Self::F16 => out.write_str("F16"),
             Self::Quantized(dtype) => write!(out, "{dtype:?}"),
         }
     }
 }
 
 impl Format {
-    /// The rarer types have no kernels, and become Q8_0.
     pub fn of(dtype: DType) -> Self {
-        use DType::*;
-        match dtype {
-            F32 | F16 | BF16 => Self::Operands,
-            Q8_0 | Q4_0 | Q5_0 | Q4_K | Q5_K | Q6_K | MXFP4 => Self::Quantized(dtype),
-            Q4_1 | Q5_1 | Q2_K | Q3_K | IQ4_NL | IQ4_XS => Self::Quantized(Q8_0),
+        if dtype.is_quantized() { Self::Quantized(dtype) } else { Self::F16 }
+    }
+
+    pub fn tile_bytes(self, inputs: usize) -> usize {
+        match self.steps() {
+            None => TILE_ROWS * padded(inputs) * size_of::<f16>(),
+            Some(steps) => steps.offset(inputs.div_ceil(STEP)),
         }
     }
 
-    pub fn row_bytes(self, inputs: usize) -> usize {
-        let (block_values, block_bytes) = match self {
-            Self::Operands => DType::F16.block(),
-            Self::Quantized(dtype @ (DType::Q4_K | DType::Q5_K)) => {
-                (dtype.block().0, dtype.block().1 + WIDENING)
+    /// The kernels that read it.
+    pub fn program(self) -> Program {
+        let constants = self.steps().map_or(vec![("BITS", 16)], Steps::constants);
+        Program { name: format!("{self} matrices"), source: sources!("formats.cuh", "matrix.cu"), constants }
+    }
+
+    fn steps(self) -> Option<Steps> {
+        let Self::Quantized(dtype) = self else { return None };
+        match_dtype!(dtype, float _E => None, quantized F => Some(Steps(<F as quantized::Format>::LAYOUT)))
+    }
+}
+
+/// Writes up to sixteen `rows`, each weight divided by `scale`, to a tile of zeros.
+pub fn pack_floats(rows: &mut [f32], inputs: usize, scale: f32, tile: &mut [u8]) {
+    rows.iter_mut().for_each(|weight| *weight *= scale.recip());
+    let tile: &mut [f16] = bytemuck::cast_slice_mut(tile);
+    for (row, out) in rows.chunks_exact(inputs).zip(tile.chunks_exact_mut(padded(inputs))) {
+        out[..inputs].convert_from_f32_slice(row);
+    }
+}
+
+/// Writes the stored bytes of up to sixteen `rows` to a tile of zeros.
+pub fn pack_quantized(dtype: DType, rows: &[u8], inputs: usize, tile: &mut [u8]) {
+    match_dtype!(dtype, float _E => unreachable!("it is quantized"), quantized F => pack::<F>(rows, inputs, tile))
+}
+
+fn pack<F: quantized::Format>(rows: &[u8], inputs: usize, tile: &mut [u8]) {
+    let (layout, steps, block_bytes) = (F::LAYOUT, Steps(F::LAYOUT), F::DTYPE.block().1);
+    let mut block = Unpacked::default();
+    for (row, stored) in rows.chunks_exact(inputs / layout.inputs * block_bytes).enumerate() {
+        for (first, stored) in (0..).step_by(layout.inputs).zip(stored.chunks_exact(block_bytes)) {
+            F::unpack(stored, &mut block);
+            // The minimum is subtracted, and an offset added.
+            let scales = [block.scale, [block.minimum_scale[0], block.minimum_scale[1] ^ 0x80]];
+            let (scales, side) = (scales.as_flattened(), row / 8);
+            let at = steps.offset(first / STEP) + steps.bytes() + (row % 8 * 2 + side) * steps.scale_bytes();
+            tile[at..][..steps.scale_bytes()].copy_from_slice(&scales[..steps.scale_bytes()]);
+
+            for (part, codes) in block.codes[..layout.inputs].as_chunks().0.iter().enumerate() {
+                let input = first + part * PART;
+                let (step, lane) =
+                    (&mut tile[steps.offset(input / STEP)..], row % 8 * 4 + input % STEP / PART);
+                let (low, rest) = step.split_at_mut(Steps::plane_bytes(steps.low_bits()));
+                let (high, fields) = rest.split_at_mut(Steps::plane_bytes(steps.high_bits()));
+                steps.pack_plane(codes, 0, steps.low_bits(), [lane, side], low);
+                steps.pack_plane(codes, steps.low_bits(), steps.high_bits(), [lane, side], high);
+                let multipliers = steps.multipliers(&block, part);
+                let own = if layout.is_nested() { &multipliers[..] } else { scales };
+                let size = steps.field_bytes();
+                fields[(2 * lane + side) * size..][..size].copy_from_slice(&own[..size]);
             }
-            Self::Quantized(dtype) => dtype.block(),
-        };
-        (padded(inputs).div_ceil(block_values) * block_bytes).next_multiple_of(ROW_ALIGNMENT)
-    }
-}
-
-pub fn device_bytes(files: &ModelFiles) -> u64 {
-    let bytes = |tensor: Tensor| tensor.rows() * Format::of(tensor.dtype).row_bytes(tensor.columns());
-    loaded(files).map(bytes).sum::<usize>() as u64
-}
-
-/// Sends `tensors`, which share a format and a width, to the device end to end.
-pub fn upload(gpu: &Gpu, tensors: &[Tensor], operand: Operand) -> Result<Buffer> {
-    let row_bytes = Format::of(tensors[0].dtype).row_bytes(tensors[0].columns());
-    let mut buffer = Buffer::new(gpu, tensors.iter().map(Tensor::rows).sum::<usize>() * row_bytes)?;
-    let (mut stored, mut arranged, mut offset) = (Vec::new(), Vec::new(), 0);
-    let run = UPLOAD_BYTES.div_ceil(row_bytes);
-    for tensor in tensors {
-        for first in (0..tensor.rows()).step_by(run) {
-            let rows = first..tensor.rows().min(first + run);
-            arranged.clear();
-            arranged.resize(rows.len() * row_bytes, 0);
-            let dtype = read_rows(tensor, rows.clone(), &mut stored)?;
-            for (row, out) in stored.chunks(stored.len() / rows.len()).zip(arranged.chunks_mut(row_bytes)) {
-                arrange(dtype, tensor.columns(), operand, row, out);
-            }
-            buffer.write(gpu, offset, &arranged)?;
-            offset += arranged.len();
         }
     }
-    Ok(buffer)
 }
 
-/// Returns the type that `out` has, which is one with kernels.
-fn read_rows(tensor: &Tensor, rows: Range<usize>, out: &mut Vec<u8>) -> Result<DType> {
-    match Format::of(tensor.dtype) {
-        Format::Quantized(dtype) if dtype != tensor.dtype => {
-            let values = dequantize(&tensor.select_rows(rows.start, rows.len(), 1))?;
-            *out = QTensor::quantize(&values, GgmlDType::Q8_0)?.data()?.into_owned();
-            Ok(dtype)
+/// The sizes of a quantized type's steps.
+#[derive(Clone, Copy)]
+struct Steps(Layout);
+
+impl Steps {
+    const fn low_bits(self) -> usize {
+        1 << self.0.bits.ilog2()
+    }
+
+    const fn high_bits(self) -> usize {
+        self.0.bits as usize - self.low_bits()
+    }
+
+    const fn plane_bytes(bits: usize) -> usize {
+        TILE_ROWS * STEP * bits / 8
+    }
+
+    /// Of a scale, and any offset.
+    const fn factor_bytes(self) -> usize {
+        self.0.scale_bytes() * (1 + self.0.has_minimums as usize)
+    }
+
+    /// For each row, between a block's two steps.
+    const fn scale_bytes(self) -> usize {
+        if self.0.is_nested() { self.factor_bytes() } else { 0 }
+    }
+
+    /// For each of a lane's two rows, in each step.
+    const fn field_bytes(self) -> usize {
+        let multipliers = PART / self.0.group + self.0.has_minimum_bytes() as usize;
+        if self.0.is_nested() { multipliers } else { self.factor_bytes() }
+    }
+
+    const fn bytes(self) -> usize {
+        Self::plane_bytes(self.0.bits as usize) + 2 * LANES * self.field_bytes()
+    }
+
+    /// Where in a tile a step starts.
+    const fn offset(self, step: usize) -> usize {
+        step * self.bytes() + step.div_ceil(2) * TILE_ROWS * self.scale_bytes()
+    }
+
+    /// Signed multipliers have 128 added.
+    fn multipliers(self, block: &Unpacked, part: usize) -> [u8; 2] {
+        let first = part * PART / self.0.group;
+        let second =
+            if self.0.has_minimum_bytes() { block.minimums[part] } else { block.multipliers[first + 1] };
+        [block.multipliers[first], second]
+            .map(|byte| byte ^ if self.0.shares_multiplier_bytes() { 0 } else { 0x80 })
+    }
+
+    /// Integers go in pairs, one in each half of a word. Codes that are looked up go in their own order.
+    #[inline(always)]
+    fn pack_plane(
+        self,
+        codes: &[u8; PART],
+        first_bit: usize,
+        bits: usize,
+        [lane, side]: [usize; 2],
+        out: &mut [u8],
+    ) {
+        for index in 0..bits {
+            let (count, mask) = (PART / bits, (1 << bits) - 1);
+            let word = (0..count).fold(0u32, |word, at| {
+                let shift =
+                    if self.0.codes == Codes::Integers { at % 2 * 16 + at / 2 * bits } else { at * bits };
+                word | (u32::from(codes[index * count + at]) >> first_bit & mask) << shift
+            });
+            let (own, at_once) = (side * bits + index, (2 * bits).min(4));
+            let at = (own / at_once * LANES + lane) * at_once + own % at_once;
+            out[4 * at..][..4].copy_from_slice(&word.to_le_bytes());
         }
-        _ => tensor.read_rows(rows, out).map(|()| tensor.dtype),
+    }
+
+    fn constants(self) -> Vec<(&'static str, usize)> {
+        let Layout { bits, group, has_minimums, codes, .. } = self.0;
+        let table = u128::from_le_bytes(if codes == Codes::Floats { FLOAT_CODES } else { LEVEL_CODES });
+        vec![
+            ("BITS", bits as usize),
+            ("LOW_BITS", self.low_bits()),
+            ("GROUP", group),
+            ("HAS_MINIMUMS", has_minimums.into()),
+            ("ZERO", if has_minimums { 0 } else { 1 << (self.0.integer_bits() - 1) }),
+            ("FIELD_BYTES", self.field_bytes()),
+            ("SCALE_BYTES", self.scale_bytes()),
+            ("CODES", codes as usize),
+            ("LOW_TABLE", table as usize),
+            ("HIGH_TABLE", (table >> 64) as usize),
+        ]
     }
 }
 
-fn arrange(dtype: DType, inputs: usize, operand: Operand, row: &[u8], out: &mut [u8]) {
-    let (block_values, block_bytes) = dtype.block();
-    let blocks = padded(inputs) / block_values;
-    let planes = |fields, out| split_into_planes(row, fields, blocks, out);
-    let widened = |fields, out| split_into_planes(&widen_multipliers(row, block_bytes), fields, blocks, out);
-    match dtype {
-        DType::F32 => convert(row, |bits| operand.round(f32::from_le_bytes(bits)), out),
-        DType::BF16 if operand == Operand::F16 => {
-            convert(row, |bits| operand.round(bf16::from_le_bytes(bits).into()), out)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_type_grows_by_more_than_four_bytes_in_256_weights() {
+        for dtype in super::super::tests::QUANTIZED {
+            let (values, bytes) = dtype.block();
+            let (stored, loaded) = (256 / values * bytes, Format::of(dtype).tile_bytes(256) / TILE_ROWS);
+            assert!((stored..=stored + 4).contains(&loaded), "{dtype:?}: {stored} to {loaded}");
         }
-        DType::F16 | DType::BF16 => out[..row.len()].copy_from_slice(row),
-        DType::Q8_0 => planes(&[2..34, 0..2], out),
-        DType::Q4_0 => planes(&[2..18, 0..2], out),
-        DType::Q5_0 => planes(&[6..22, 2..6, 0..2], out),
-        DType::Q4_K => widened(&[20..148, 4..20, 0..4], out),
-        DType::Q5_K => widened(&[52..180, 20..52, 4..20, 0..4], out),
-        DType::Q6_K => planes(&[0..128, 128..192, 192..208, 208..210], out),
-        DType::MXFP4 => planes(&[1..17, 0..1], out),
-        other => unreachable!("{other:?} has become Q8_0"),
-    }
-}
-
-fn convert<const N: usize>(row: &[u8], round: impl Fn([u8; N]) -> [u8; 2], out: &mut [u8]) {
-    for (stored, out) in row.as_chunks().0.iter().zip(out.as_chunks_mut().0) {
-        *out = round(*stored);
-    }
-}
-
-/// Q4_K and Q5_K pack two 6-bit multipliers for each of eight groups into twelve bytes. Unpacking them on the
-/// GPU takes as many instructions as the weights do, so they get a byte each, a group's two side by side.
-fn widen_multipliers(row: &[u8], block_bytes: usize) -> Vec<u8> {
-    let mut wide = Vec::with_capacity(row.len() / block_bytes * (block_bytes + WIDENING));
-    for block in row.chunks_exact(block_bytes) {
-        let (scales, minimums, shared) = (&block[4..8], &block[8..12], &block[12..16]);
-        wide.extend(&block[..4]);
-        wide.extend((0..4).flat_map(|i| [scales[i] & 0x3F, minimums[i] & 0x3F]));
-        wide.extend(
-            (0..4).flat_map(|i| {
-                [shared[i] & 0xF | scales[i] >> 6 << 4, shared[i] >> 4 | minimums[i] >> 6 << 4]
-            }),
-        );
-        wide.extend(&block[16..]);
-    }
-    wide
-}
-
-/// Puts the first of `fields` of every block side by side, then the second, and so on. Each plane has room
-/// for `blocks`.
-fn split_into_planes(row: &[u8], fields: &[Range<usize>], blocks: usize, mut out: &mut [u8]) {
-    let block_bytes = fields.iter().map(Range::len).sum();
-    for field in fields {
-        let (plane, rest) = out.split_at_mut(blocks * field.len());
-        for (block, out) in row.chunks_exact(block_bytes).zip(plane.chunks_exact_mut(field.len())) {
-            out.copy_from_slice(&block[field.clone()]);
-        }
-        out = rest;
     }
 }

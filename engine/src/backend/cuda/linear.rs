@@ -2,35 +2,33 @@
 
 use std::rc::Rc;
 
-use super::blas::Blas;
+use super::blas::Gemm;
 use super::elements::{Activator, Elements};
-use super::gpu::{Address, Argument, Buffer, Gpu};
-use super::layout::{Format, Operand, padded};
-use super::matrix::{Matrix, Part, Weights};
+use super::gpu::Gpu;
+use super::kernel::Argument;
+use super::layout::{Format, TILE_ROWS, padded};
+use super::matrix::{Matrix, Part};
+use super::memory::{Address, Buffer};
+use super::operands::Rounding;
 use super::rows::Rows;
 use crate::Result;
 
 /// Up to these many tokens we use our kernel. For cuBLAS, quantized weights must be expanded first.
 const FEW_TOKENS: usize = 16;
-const FEW_TOKENS_IF_QUANTIZED: usize = 64;
+pub const FEW_TOKENS_IF_QUANTIZED: usize = 64;
 /// How many quantized weights are expanded at a time.
 const SLAB_WEIGHTS: usize = 64 << 20;
 
-/// What becomes of a product. As `Finish` in `matrix.cu`.
+/// What becomes of a product.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u32)]
 pub enum Finish {
     Set,
     Add,
-    /// With a second product as its gate.
-    Activate,
 }
-
-impl Argument for Finish {}
 
 pub struct Linear {
     elements: Rc<Elements>,
-    blas: Blas,
+    rounding: Rc<Rounding>,
     slab: Buffer,
     rounded: Rows,
     gates: Rows,
@@ -38,9 +36,9 @@ pub struct Linear {
 }
 
 impl Linear {
-    pub fn new(gpu: &Gpu, operand: Operand, elements: Rc<Elements>) -> Result<Self> {
+    pub fn new(elements: Rc<Elements>, rounding: Rc<Rounding>) -> Self {
         let (slab, rounded, gates, ups) = Default::default();
-        Ok(Self { elements, blas: Blas::new(gpu, operand)?, slab, rounded, gates, ups })
+        Self { elements, rounding, slab, rounded, gates, ups }
     }
 
     /// Sets `out` to `matrix` · `x`, or adds that to it.
@@ -52,27 +50,31 @@ impl Linear {
         finish: Finish,
         out: &mut Rows,
     ) -> Result<()> {
-        assert!(x.width == matrix.inputs && finish != Finish::Activate);
-        let x = self.elements.operands(gpu, x, &mut self.rounded)?;
+        assert_eq!(x.width, matrix.inputs);
+        let x = self.rounding.round(gpu, x, &mut self.rounded)?;
         let (mut to, stride) = (out.reshape(gpu, x.count, matrix.outputs)?, matrix.outputs);
         let is_few = are_few(x, matrix);
+        if !is_few && finish == Finish::Add {
+            self.rounding.rescale(gpu, x, true, out);
+        }
         for part in &matrix.parts {
             // SAFETY: `x` has the matrix's width, and `out` has just been given room for every part.
             unsafe {
                 match is_few {
-                    true => multiply_few(gpu, part, Default::default(), x, finish, (to, stride))?,
-                    false => multiply_many(gpu, (&self.blas, &mut self.slab), part, x, finish, (to, stride))?,
+                    true => multiply_few(gpu, part, x, finish, (to, stride)),
+                    false => multiply_many(gpu, &mut self.slab, part, x, finish, (to, stride))?,
                 }
             }
             to = to.at::<f32>(part.outputs());
         }
-        match &matrix.bias {
-            Some(bias) if !is_few => self.elements.add_to_each_row(gpu, bias, out),
-            _ => Ok(()),
+        if !is_few {
+            self.rounding.rescale(gpu, x, false, out);
+            matrix.bias.iter().for_each(|bias| self.elements.add_to_each_row(gpu, bias, out));
         }
+        Ok(())
     }
 
-    /// `out` = what `how` makes of `gate` · `x` and `up` · `x`, as operands.
+    /// `out` = what `how` makes of `gate` · `x` and `up` · `x`.
     pub fn activate(
         &mut self,
         gpu: &Gpu,
@@ -81,79 +83,83 @@ impl Linear {
         x: &Rows,
         out: &mut Rows,
     ) -> Result<()> {
-        if let (Some([gates]), [ups]) = (gate.map(|gate| &gate.parts[..]), &up.parts[..])
+        if let Some(gate) = gate
+            && let ([gates], [ups]) = (&gate.parts[..], &up.parts[..])
             && gates.kernels.format == ups.kernels.format
             && are_few(x, up)
         {
-            assert!(
-                gate.is_some_and(
-                    |gate| [gate.inputs, up.inputs] == [x.width; 2] && gate.outputs == up.outputs
-                )
-            );
-            let to = (out.reshape_for_operands(gpu, x.count, up.outputs)?, out.stride());
-            out.zero_padding(gpu)?;
+            assert!([gate.inputs, up.inputs] == [x.width; 2] && gate.outputs == up.outputs);
+            let (multiplier, to) = (ups.kernels.multiplier(x.count), out.reshape(gpu, x.count, up.outputs)?);
+            let grid = [x.count.div_ceil(multiplier.shape.tokens), up.outputs.div_ceil(TILE_ROWS)];
+            let arguments: [&dyn Argument; _] =
+                [&gates.weights, &ups.weights, &x.operands(), &x.count, &how, &to];
             // SAFETY: the two parts have one format and shape, and `out` has room for the result.
-            return unsafe { multiply_few(gpu, gates, (ups.weights, how), x, Finish::Activate, to) };
+            unsafe { multiplier.gated.launch(gpu, grid, &arguments) };
+            return Ok(());
         }
         let (mut gates, mut ups) = (std::mem::take(&mut self.gates), std::mem::take(&mut self.ups));
-        gate.map(|gate| self.multiply(gpu, gate, x, Finish::Set, &mut gates)).transpose()?;
-        self.multiply(gpu, up, x, Finish::Set, &mut ups)?;
-        self.elements.activate(gpu, how, [gate.map_or(&ups, |_| &gates), &ups], out)?;
+        let outcome = (gate.map_or(Ok(()), |gate| self.multiply(gpu, gate, x, Finish::Set, &mut gates)))
+            .and_then(|()| self.multiply(gpu, up, x, Finish::Set, &mut ups));
         (self.gates, self.ups) = (gates, ups);
-        Ok(())
+        outcome?;
+        self.rounding.activate(gpu, how, [gate.map_or(&self.ups, |_| &self.gates), &self.ups], out)
     }
 }
 
 fn are_few(x: &Rows, matrix: &Matrix) -> bool {
-    let is_quantized = matrix.parts.iter().any(|part| part.kernels.format != Format::Operands);
+    let is_quantized = matrix.parts.iter().any(|part| part.kernels.format != Format::F16);
     x.count <= if is_quantized { FEW_TOKENS_IF_QUANTIZED } else { FEW_TOKENS }
 }
 
 /// # Safety
 /// `x` must be as wide as the weights, and `out` have a row of outputs for each row of `x`, `stride` apart.
-/// To activate, `ups` must be of the same format and shape.
-unsafe fn multiply_few(
-    gpu: &Gpu,
-    part: &Part,
-    (ups, how): (Weights, Activator),
-    x: &Rows,
-    finish: Finish,
-    (out, stride): (Address, usize),
-) -> Result<()> {
+unsafe fn multiply_few(gpu: &Gpu, part: &Part, x: &Rows, finish: Finish, (out, stride): (Address, usize)) {
     let multiplier = part.kernels.multiplier(x.count);
-    let rows = multiplier.shape.rows / if finish == Finish::Activate { 2 } else { 1 };
-    let grid = [x.count.div_ceil(multiplier.shape.tokens), part.outputs().div_ceil(rows)];
+    let grid = [x.count.div_ceil(multiplier.shape.tokens), part.outputs().div_ceil(multiplier.shape.rows)];
     let arguments: [&dyn Argument; _] =
-        [&part.weights, &ups, &x.operands(), &x.count, &finish, &how, &out, &stride];
+        [&part.weights, &x.operands(), &x.count, &u32::from(finish == Finish::Add), &out, &stride];
     // SAFETY: the caller's.
     unsafe { multiplier.dense.launch(gpu, grid, &arguments) }
 }
 
-/// It leaves out any bias.
+/// It leaves out any bias, and the scales of `x`.
 ///
 /// # Safety
 /// As for [`multiply_few`].
 unsafe fn multiply_many(
     gpu: &Gpu,
-    (blas, slab): (&Blas, &mut Buffer),
+    slab: &mut Buffer,
     part: &Part,
     x: &Rows,
     finish: Finish,
-    (out, stride): (Address, usize),
+    (out, out_stride): (Address, usize),
 ) -> Result<()> {
-    let (outputs, kept) = (part.outputs(), f32::from(finish == Finish::Add));
-    if part.kernels.format == Format::Operands {
+    let (outputs, inputs) = (part.outputs(), x.stride());
+    let gemm = |weights: Address, first: usize, outputs: usize| Gemm {
+        weights: weights.0,
+        x: x.operands().values.0,
+        out: out.at::<f32>(first).0,
+        out_stride,
+        tokens: x.count,
+        inputs,
+        outputs,
+        scale: part.weights.scale,
+        adds: finish == Finish::Add,
+    };
+    let Some(expand) = &part.kernels.expand else {
         // SAFETY: the caller's.
-        return unsafe { blas.multiply((part.weights.bytes, outputs), x, kept, (out, stride)) };
-    }
-    let most = padded(SLAB_WEIGHTS / x.stride()).min(outputs);
-    let slab = slab.reserve::<u16>(gpu, most * x.stride())?;
+        unsafe { gpu.stream.multiply(gemm(part.weights.bytes, 0, outputs)) };
+        return Ok(());
+    };
+    let most = padded(SLAB_WEIGHTS / inputs).min(outputs.next_multiple_of(TILE_ROWS));
+    let slab = slab.reserve::<u16>(gpu, most * inputs)?;
     for first in (0..outputs).step_by(most) {
         let rows = most.min(outputs - first);
-        // SAFETY: the caller's, and the slab has room for these rows.
+        let grid = [part.weights.blocks_per_tile(expand), rows.div_ceil(TILE_ROWS)];
+        // SAFETY: the caller's, and the slab has room for these tiles.
         unsafe {
-            part.kernels.expand.launch(gpu, [rows, 1], &[&part.weights, &first, &slab])?;
-            blas.multiply((slab, rows), x, kept, (out.at::<f32>(first), stride))?;
+            expand.launch(gpu, grid, &[&part.weights, &(first / TILE_ROWS), &slab]);
+            gpu.stream.multiply(gemm(slab, first, rows));
         }
     }
     Ok(())

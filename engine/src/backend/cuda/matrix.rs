@@ -4,12 +4,16 @@ use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::gpu::{Address, Argument, Buffer, Gpu, Kernel};
-use super::layout::{self, Format, Operand, padded};
-use super::program::Program;
+use super::gpu::Gpu;
+use super::kernel::Kernel;
+use super::layout::{Format, STEP, padded};
+use super::memory::{Address, Buffer, PinnedBuffer};
 use super::rows::{Rows, Vector};
+use super::upload::upload;
 use crate::Result;
 use crate::files::Tensor;
+
+const WARP: usize = 32;
 
 /// What one block of a kernel in `matrix.cu` multiplies.
 #[derive(Clone, Copy)]
@@ -19,32 +23,44 @@ pub struct Shape {
     pub rows: usize,
 }
 
-const SHAPES: [Shape; 3] =
+pub const SHAPES: [Shape; 3] =
     [Shape { tokens: 8, rows: 16 }, Shape { tokens: 16, rows: 16 }, Shape { tokens: 32, rows: 32 }];
 
 pub struct Multiplier {
     pub shape: Shape,
     pub dense: Kernel,
+    /// A block takes one tile of each of two matrices, whatever the shape.
+    pub gated: Kernel,
     pub bundled: Kernel,
 }
 
 /// Everything that reads one format.
 pub struct Kernels {
     pub format: Format,
+    /// The first tensor that was loaded in this format.
+    pub sample: Tensor,
     multipliers: Vec<Multiplier>,
-    pub expand: Kernel,
+    /// F16 needs none.
+    pub expand: Option<Kernel>,
     embed: Kernel,
 }
 
 impl Kernels {
-    fn new(gpu: &Gpu, format: Format, operand: Operand) -> Result<Self> {
-        let module = Program::Matrix(format).load(gpu, operand)?;
+    fn new(gpu: &Gpu, sample: &Tensor) -> Result<Self> {
+        let format = Format::of(sample.dtype);
+        let kernel = |name: &str| Kernel::new(gpu, &format.program(), name);
         let multiplier = |shape: Shape| {
-            let kernel = |name| module.kernel(&format!("{name}_{}", shape.tokens));
-            Ok(Multiplier { shape, dense: kernel("multiply")?, bundled: kernel("multiply_bundles")? })
+            let kernel = |name| kernel(&format!("{name}_{}", shape.tokens));
+            let (dense, gated) = (kernel("multiply")?, kernel("multiply_gated")?);
+            Ok(Multiplier { shape, dense, gated, bundled: kernel("multiply_bundles")? })
         };
-        let multipliers = SHAPES.into_iter().map(multiplier).collect::<Result<_>>()?;
-        Ok(Self { format, multipliers, expand: module.kernel("expand")?, embed: module.kernel("embed")? })
+        Ok(Self {
+            format,
+            sample: sample.clone(),
+            multipliers: SHAPES.into_iter().map(multiplier).collect::<Result<_>>()?,
+            expand: (format != Format::F16).then(|| kernel("expand")).transpose()?,
+            embed: kernel("embed")?,
+        })
     }
 
     /// The smallest that takes `tokens` at once, or else the largest.
@@ -55,18 +71,23 @@ impl Kernels {
 
 /// As `Weights` in `matrix.cu`.
 #[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Weights {
     pub bytes: Address,
     /// Null for none.
     bias: Address,
-    pub row_bytes: u32,
+    tile_bytes: u32,
     outputs: u32,
     inputs: u32,
-    padding: u32,
+    pub scale: f32,
 }
 
-impl Argument for Weights {}
+impl Weights {
+    /// For a kernel that gives each step of a tile to a warp.
+    pub fn blocks_per_tile(&self, kernel: &Kernel) -> usize {
+        (self.inputs as usize / STEP).div_ceil(kernel.threads / WARP)
+    }
+}
 
 /// Consecutive rows of one format.
 pub struct Part {
@@ -89,38 +110,33 @@ pub struct Matrix {
 }
 
 /// Compiles each format's kernels when the first matrix of it is loaded.
+#[derive(Default)]
 pub struct Library {
-    operand: Operand,
-    formats: Vec<Rc<Kernels>>,
+    pub formats: Vec<Rc<Kernels>>,
+    staging: PinnedBuffer,
 }
 
 impl Library {
-    pub fn new(operand: Operand) -> Self {
-        Self { operand, formats: Vec::new() }
-    }
-
     pub fn load(&mut self, gpu: &Gpu, tensors: &[Tensor]) -> Result<Matrix> {
         let (inputs, rows) =
             (tensors[0].columns(), |tensors: &[Tensor]| tensors.iter().map(Tensor::rows).sum());
         let parts = tensors.chunk_by(|a, b| Format::of(a.dtype) == Format::of(b.dtype)).map(|tensors| {
-            let (format, memory) =
-                (Format::of(tensors[0].dtype), layout::upload(gpu, tensors, self.operand)?);
-            let [row_bytes, outputs, inputs] =
-                [format.row_bytes(inputs), rows(tensors), padded(inputs)].map(|size| size as u32);
-            let weights =
-                Weights { bytes: memory.address(), row_bytes, outputs, inputs, ..Weights::default() };
-            Ok(Part { kernels: self.kernels(gpu, format)?, weights, _memory: memory })
+            let (kernels, (memory, scale)) =
+                (self.kernels(gpu, &tensors[0])?, upload(gpu, tensors, &mut self.staging)?);
+            let [tile_bytes, outputs, inputs] =
+                [kernels.format.tile_bytes(inputs), rows(tensors), padded(inputs)].map(|size| size as u32);
+            let (bytes, bias) = (memory.address(), Address::default());
+            let weights = Weights { bytes, bias, tile_bytes, outputs, inputs, scale };
+            Ok(Part { kernels, weights, _memory: memory })
         });
         Ok(Matrix { parts: parts.collect::<Result<_>>()?, bias: None, inputs, outputs: rows(tensors) })
     }
 
-    fn kernels(&mut self, gpu: &Gpu, format: Format) -> Result<Rc<Kernels>> {
-        if let Some(kernels) = self.formats.iter().find(|kernels| kernels.format == format) {
-            return Ok(kernels.clone());
-        }
-        let kernels = Rc::new(Kernels::new(gpu, format, self.operand)?);
-        self.formats.push(kernels.clone());
-        Ok(kernels)
+    fn kernels(&mut self, gpu: &Gpu, tensor: &Tensor) -> Result<Rc<Kernels>> {
+        Ok(match self.formats.iter().find(|kernels| kernels.format == Format::of(tensor.dtype)) {
+            Some(kernels) => kernels.clone(),
+            None => self.formats.push_mut(Rc::new(Kernels::new(gpu, tensor)?)).clone(),
+        })
     }
 }
 
@@ -142,8 +158,10 @@ impl Matrix {
         let [Part { kernels, weights, .. }] = &self.parts[..] else {
             unreachable!("an embedding is one tensor")
         };
-        let out = out.reshape(gpu, count, self.inputs)?;
+        let (grid, out) =
+            ([count, weights.blocks_per_tile(&kernels.embed)], out.reshape(gpu, count, self.inputs)?);
         // SAFETY: the caller's, and `out` has room.
-        unsafe { kernels.embed.launch(gpu, [count, 1], &[weights, &tokens, &out, &self.inputs]) }
+        unsafe { kernels.embed.launch(gpu, grid, &[weights, &tokens, &out, &self.inputs]) };
+        Ok(())
     }
 }

@@ -5,21 +5,30 @@
 
 mod attention;
 mod blas;
+mod cubin_cache;
 mod elements;
 mod experts;
 mod extended;
 mod gpu;
+mod kernel;
 mod layout;
 mod linear;
 mod matrix;
+mod memory;
 mod norms;
+mod operands;
 mod outputs;
 mod pools;
 mod program;
 mod recurrent;
 mod rows;
+mod self_check;
+mod stream;
 mod tables;
 mod tasks;
+#[cfg(test)]
+mod tests;
+mod upload;
 
 use std::rc::Rc;
 
@@ -28,13 +37,12 @@ use elements::Elements;
 use experts::Experts;
 use gpu::Gpu;
 pub use gpu::{count, pci_address};
-use layout::Operand;
 use linear::{Finish, Linear};
 use matrix::{Library, Matrix};
 use norms::Norms;
+use operands::Rounding;
 use outputs::Outputs;
 use pools::Pools;
-use program::Program;
 use recurrent::Recurrent;
 use rows::{Rows, Vector};
 use tables::Tables;
@@ -42,23 +50,26 @@ use tables::Tables;
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
 use crate::files::Tensor;
-use crate::{Batch, Engine, ModelFiles, PageId, Pool, Result, Scored, Storage};
+use crate::{Batch, Engine, ModelFiles, PageId, Pool, Result, Selected, Selection, Storage};
 
 /// Raise this with any change to the precision of arithmetic or to the layout of an item.
-const KERNEL_VERSION: u32 = 1;
+const KERNEL_VERSION: u32 = 2;
 const RESERVED: &str = "a pool is reserved before it is used";
 
 pub fn load(index: usize, files: &ModelFiles, progress: &dyn Fn(u64)) -> Result<Box<dyn Engine>> {
     let gpu = Gpu::open(index)?;
-    gpu.require("the model", layout::device_bytes(files))?;
-    Loaded::boxed(Cuda::new(gpu, Operand::of(files))?, files, progress)
+    gpu.require("the model", upload::device_bytes(files))?;
+    let mut loaded = Loaded::new(Cuda::new(gpu)?, files, progress)?;
+    self_check::run(&mut loaded.backend, &loaded.model)?;
+    Ok(Box::new(loaded))
 }
 
 struct Cuda {
     gpu: Gpu,
-    operand: Operand,
     library: Library,
     elements: Rc<Elements>,
+    rounding: Rc<Rounding>,
+    normalized: Rows,
     norms: Norms,
     linear: Linear,
     experts: Experts,
@@ -71,18 +82,18 @@ struct Cuda {
 }
 
 impl Cuda {
-    fn new(gpu: Gpu, operand: Operand) -> Result<Self> {
-        let module = Program::Rows.load(&gpu, operand)?;
-        let elements = Rc::new(Elements::new(&module)?);
+    fn new(gpu: Gpu) -> Result<Self> {
+        let (elements, rounding) = (Rc::new(Elements::new(&gpu)?), Rc::new(Rounding::new(&gpu)?));
         Ok(Self {
-            library: Library::new(operand),
-            norms: Norms::new(&module)?,
-            linear: Linear::new(&gpu, operand, elements.clone())?,
-            experts: Experts::new(&module, elements.clone())?,
-            outputs: Outputs::new(&module)?,
+            library: Library::default(),
+            normalized: Rows::default(),
+            norms: Norms::new(&gpu)?,
+            linear: Linear::new(elements.clone(), rounding.clone()),
+            experts: Experts::new(&gpu, elements.clone(), rounding.clone())?,
+            outputs: Outputs::new(&gpu)?,
             gpu,
-            operand,
             elements,
+            rounding,
             pools: Pools::default(),
             attention: [None, None],
             recurrent: None,
@@ -131,7 +142,7 @@ impl Backend for Cuda {
     }
 
     fn reserve_pages(&mut self, pool: Pool, layers: &[Heads], count: usize) -> Result<()> {
-        self.attention[pool as usize] = Some(Attention::new(&self.gpu, self.operand, pool, layers)?);
+        self.attention[pool as usize] = Some(Attention::new(&self.gpu, pool, layers)?);
         self.pools.reserve(&self.gpu, pool, Self::page_bytes(layers), count)
     }
 
@@ -143,6 +154,7 @@ impl Backend for Cuda {
         let planners = self.attention.iter().flatten().map(|attention| attention.planner);
         self.tables.upload(&self.gpu, batch, &mut self.pools, planners)?;
         pass(self)?;
+        self.gpu.stream.end_step()?;
         // Reading waits for a step with outputs. Others must not seem done, or free of errors, too soon.
         if self.tables.outputs == 0 {
             self.gpu.stream.synchronize()?;
@@ -164,7 +176,7 @@ impl Backend for Cuda {
     }
 
     fn project(&mut self, x: &Rows, norm: &Norm<Self>, weights: &Matrix, out: &mut Rows) -> Result<()> {
-        let x = self.norms.operands(&self.gpu, x, norm)?;
+        let x = self.rounding.normalize(&self.gpu, x, norm, &mut self.normalized)?;
         self.linear.multiply(&self.gpu, weights, x, Finish::Set, out)
     }
 
@@ -173,15 +185,20 @@ impl Backend for Cuda {
     }
 
     fn keep_output_rows(&mut self, _batch: &Batch, rows: &mut Rows) -> Result<()> {
-        self.outputs.keep(&self.gpu, &self.tables, rows)
+        self.outputs.keep(&self.gpu, &self.tables, rows);
+        Ok(())
     }
 
     fn read<'a>(&'a mut self, rows: &'a Rows) -> Result<&'a [f32]> {
         self.outputs.read(&self.gpu, rows)
     }
 
-    fn read_top(&mut self, rows: &Rows, count: usize, out: &mut [Vec<Scored>]) -> Result<()> {
-        assert_eq!(out.len(), rows.count);
-        self.outputs.read_top(&self.gpu, rows, count, out)
+    fn select<'a>(
+        &'a mut self,
+        rows: &'a Rows,
+        _width: usize,
+        selections: &[Selection],
+    ) -> Result<Vec<Selected<'a>>> {
+        self.outputs.select(&self.gpu, rows, selections)
     }
 }

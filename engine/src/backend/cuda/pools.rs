@@ -4,18 +4,19 @@
 //! is first used. When it is discarded the pool's last item moves into that slot, so that all free memory
 //! lies between the two pools, for either to take.
 
-use super::gpu::{Address, Argument, Buffer, Gpu};
+use bytemuck::{Pod, Zeroable};
+
+use super::gpu::Gpu;
+use super::memory::{Address, Buffer};
 use crate::{Error, PageId, Pool, Result};
 
 /// Where the items of a pool are, for a kernel. As `Items` in `common.cuh`.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Items {
     first: Address,
     stride: isize,
 }
-
-impl Argument for Items {}
 
 #[derive(Default)]
 struct Slots {

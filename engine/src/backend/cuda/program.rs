@@ -1,97 +1,104 @@
-//! The kernels' sources, specialised for a model and compiled by NVRTC when it loads.
+//! Kernels' sources, specialised for a model. NVRTC compiles them to machine code for one kind of card, which
+//! unlike PTX also loads on a driver that is older than NVRTC.
 
-use cudarc::nvrtc::{CompileError, CompileOptions, Ptx, compile_ptx_with_opts};
+use std::ffi::{CStr, CString};
 
-use super::gpu::{Gpu, Module};
-use super::layout::{Format, Operand};
-use super::{attention, recurrent, tasks};
-use crate::backend::Heads;
-use crate::{Error, PAGE_TOKENS, Result};
+use cudarc::nvrtc::result::{self, NvrtcError};
+use cudarc::nvrtc::sys;
 
+use crate::{Error, Result};
+
+/// Files of `kernels/`, joined.
 macro_rules! sources {
     ($($file:literal),*) => {
         concat!($("#line 1 \"", $file, "\"\n", include_str!(concat!("kernels/", $file))),*)
     };
 }
+pub(super) use sources;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Program {
-    Rows,
-    Matrix(Format),
-    Attention(Heads),
-    Recurrent { state_size: usize },
+const PRELUDE: &str = sources!("common.cuh", "ptx.cuh", "block.cuh", "activations.cuh");
+
+impl From<NvrtcError> for Error {
+    fn from(error: NvrtcError) -> Self {
+        Self::Cuda(format!("{:?}", error.0))
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Program {
+    pub name: String,
+    pub source: &'static str,
+    pub constants: Vec<(&'static str, usize)>,
+}
+
+pub struct Compiled {
+    pub cubin: Vec<u8>,
+    /// With the registers and spills of each kernel.
+    pub log: String,
 }
 
 impl Program {
-    pub fn load(self, gpu: &Gpu, operand: Operand) -> Result<Module> {
-        let ptx = self.compile(operand, &format!("compute_{}", gpu.architecture))?;
-        Ok(Module(gpu.stream.context().load_module(ptx)?))
+    /// The kernels that work on rows of activations, which no model changes.
+    pub fn rows() -> Self {
+        let source = sources!("operands.cu", "norms.cu", "elements.cu", "routing.cu", "outputs.cu");
+        Self { name: "rows".into(), source, constants: Vec::new() }
     }
 
-    fn compile(self, operand: Operand, architecture: &str) -> Result<Ptx> {
+    /// Of all that the machine code depends on.
+    pub fn fingerprint(&self, architecture: usize) -> Result<blake3::Hash> {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: it writes the two numbers.
+        unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result()?;
+        let options = self.options(architecture).join(" ");
+        Ok(blake3::hash(format!("{major}.{minor} {options}\n{PRELUDE}{}", self.source).as_bytes()))
+    }
+
+    pub fn compile(&self, architecture: usize) -> Result<Compiled> {
+        let source = CString::new([PRELUDE, self.source].concat()).expect("sources are text");
+        let mut program = Handle(result::create_program(&source, None)?);
+        // SAFETY: the program lives until it is dropped.
+        let outcome = unsafe { result::compile_program(program.0, &self.options(architecture)) };
+        let log = program.log()?;
+        match outcome {
+            Ok(()) => Ok(Compiled { cubin: program.cubin()?, log }),
+            Err(_) => Err(Error::Cuda(format!("cannot compile {} for sm_{architecture}: {log}", self.name))),
+        }
+    }
+
+    fn options(&self, architecture: usize) -> Vec<String> {
         // Without `-default-device`, NVRTC takes a generic lambda for host code.
-        let mut options =
-            vec![format!("-arch={architecture}"), "-default-device".into(), format!("-DOPERAND={operand:?}")];
-        let own = match self {
-            Self::Rows => sources!("norms.cu", "elements.cu", "routing.cu", "outputs.cu"),
-            Self::Matrix(format) => {
-                options.push(format!("-DFORMAT={format}"));
-                sources!("formats.cuh", "matrix.cu")
-            }
-            Self::Attention(heads) => {
-                let sizes = [
-                    ("QUERY_HEADS", heads.queries),
-                    ("KEY_HEADS", heads.keys),
-                    ("HEAD_SIZE", heads.size),
-                    ("PADDED", attention::padded_size(heads)),
-                    ("SLICES", attention::slices(heads)),
-                    ("PAGE_TOKENS", PAGE_TOKENS),
-                    ("SLOTS", tasks::SLOTS),
-                    ("RESIDENT_BLOCKS", attention::RESIDENT_BLOCKS),
-                ];
-                options.extend(sizes.map(|(name, size)| format!("-D{name}={size}")));
-                sources!("attention.cu")
-            }
-            Self::Recurrent { state_size } => {
-                options.push(format!("-DSTATE_SIZE={state_size}"));
-                options.push(format!("-DLANES={}", recurrent::lanes(state_size)));
-                sources!("recurrent.cu")
-            }
-        };
-        let source = [sources!("common.cuh", "ptx.cuh", "warp.cuh", "activations.cuh"), own].concat();
-        compile_ptx_with_opts(source, CompileOptions { options, ..CompileOptions::default() }).map_err(
-            |error| {
-                let reason = match error {
-                    CompileError::CompileError { log, .. } => log.to_string_lossy().into_owned(),
-                    other => other.to_string(),
-                };
-                Error::Cuda(format!("cannot compile {self:?} for {architecture}: {reason}"))
-            },
-        )
+        let usual =
+            [format!("-arch=sm_{architecture}"), "-default-device".into(), "--ptxas-options=-v".into()];
+        let constants = self.constants.iter().map(|(name, value)| format!("-D{name}={value:#x}"));
+        usual.into_iter().chain(constants).collect()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::files::DType::*;
+struct Handle(sys::nvrtcProgram);
 
-    /// For `sm_` architectures NVRTC goes all the way to machine code.
-    #[test]
-    fn every_kernel_compiles_for_ampere_and_hopper() {
-        let heads = [(32, 8, 128), (9, 3, 64), (6, 2, 24), (32, 32, 100), (16, 2, 512)];
-        let heads = heads.map(|(queries, keys, size)| Program::Attention(Heads { queries, keys, size }));
-        let quantized =
-            [Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, MXFP4].map(|dtype| Program::Matrix(Format::of(dtype)));
-        let [small, large] = [16, 128].map(|state_size| Program::Recurrent { state_size });
-        let plain = [Program::Rows, Program::Matrix(Format::Operands), small, large];
-        for architecture in ["sm_80", "sm_90"] {
-            for program in plain.iter().chain(&heads) {
-                program.compile(Operand::BF16, architecture).unwrap();
-            }
-            for program in plain.iter().chain(&heads).chain(&quantized) {
-                program.compile(Operand::F16, architecture).unwrap();
-            }
+impl Handle {
+    fn log(&mut self) -> Result<String> {
+        // SAFETY: NVRTC ends the log with a zero.
+        Ok(unsafe {
+            CStr::from_ptr(result::get_program_log(self.0)?.as_ptr()).to_string_lossy().into_owned()
+        })
+    }
+
+    fn cubin(&mut self) -> Result<Vec<u8>> {
+        let mut bytes = 0;
+        // SAFETY: the first call gives the size that the second writes.
+        unsafe {
+            sys::nvrtcGetCUBINSize(self.0, &mut bytes).result()?;
+            let mut cubin = vec![0u8; bytes];
+            sys::nvrtcGetCUBIN(self.0, cubin.as_mut_ptr().cast()).result()?;
+            Ok(cubin)
         }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses it afterwards.
+        let _ = unsafe { result::destroy_program(self.0) };
     }
 }

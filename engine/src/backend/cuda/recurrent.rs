@@ -1,10 +1,13 @@
 //! Recurrent layers. In a state, each has its convolution's latest inputs and then its channels' values.
 
+use bytemuck::{Pod, Zeroable};
+
 use super::Cuda;
-use super::gpu::{Address, Argument, Gpu, Kernel};
-use super::layout::Operand;
+use super::gpu::Gpu;
+use super::kernel::{Argument, Kernel};
+use super::memory::Address;
 use super::pools::{Items, Pools};
-use super::program::Program;
+use super::program::{Program, sources};
 use super::rows::Rows;
 use super::tables::Tables;
 use crate::backend::extended::{Convolution, DeltaRule, Granularity, Recurrence, Scan, ScanInputs};
@@ -16,8 +19,13 @@ const MAX_STATE_SIZE: usize = 512;
 const TOKENS_PER_STRIPE: usize = 16;
 
 /// The threads that share a channel.
-pub fn lanes(state_size: usize) -> usize {
+fn lanes(state_size: usize) -> usize {
     state_size.div_ceil(16).next_power_of_two().max(4)
+}
+
+pub fn program(state_size: usize) -> Program {
+    let constants = vec![("STATE_SIZE", state_size), ("LANES", lanes(state_size))];
+    Program { name: format!("states of {state_size}"), source: sources!("recurrent.cu"), constants }
 }
 
 fn input_bytes(sizes: Recurrence) -> usize {
@@ -32,14 +40,14 @@ pub fn state_bytes(layers: &[Recurrence]) -> usize {
 
 /// One part of one layer's state, and the step that advances it. As `Layer` in `recurrent.cu`.
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct Layer {
     states: Items,
     chunks: Address,
     lists: Address,
     sizes: [u32; 5],
+    padding: u32,
 }
-
-impl Argument for Layer {}
 
 pub struct Recurrent {
     layers: Vec<Recurrence>,
@@ -61,19 +69,19 @@ pub struct Advance<'a> {
 }
 
 impl Recurrent {
-    pub fn new(gpu: &Gpu, operand: Operand, layers: &[Recurrence]) -> Result<Self> {
+    pub fn new(gpu: &Gpu, layers: &[Recurrence]) -> Result<Self> {
         let state_size = layers[0].state_size;
         if state_size > MAX_STATE_SIZE || layers.iter().any(|sizes| sizes.state_size != state_size) {
             let supported = format!("the same in every layer, up to {MAX_STATE_SIZE}");
             return Err(Error::unsupported(format!("a state size of {state_size} on a GPU"), supported));
         }
-        let module = Program::Recurrent { state_size }.load(gpu, operand)?;
+        let kernel = |name| Kernel::new(gpu, &program(state_size), name);
         Ok(Self {
             layers: layers.to_vec(),
-            convolve: module.kernel("convolve")?,
-            scan_by_head: module.kernel("scan_by_head")?,
-            scan_by_channel: module.kernel("scan_by_channel")?,
-            delta_scan: module.kernel("delta_scan")?,
+            convolve: kernel("convolve")?,
+            scan_by_head: kernel("scan_by_head")?,
+            scan_by_channel: kernel("scan_by_channel")?,
+            delta_scan: kernel("delta_scan")?,
         })
     }
 
@@ -85,6 +93,7 @@ impl Recurrent {
             chunks: tables.chunks,
             lists: tables.lists,
             sizes: [heads, head_size, groups, convolved, taps].map(|size| size as u32),
+            padding: 0,
         });
         Advance { kernels: self, gpu, sizes, rows: tables.rows, chunks: tables.chunk_count, inputs, values }
     }
@@ -104,8 +113,13 @@ impl Advance<'_> {
         let grid = [chunks * stripes, sizes.convolved.div_ceil(kernel.threads)];
         // SAFETY: all have the step's rows and the layer's channels.
         unsafe {
-            kernel.launch(gpu, grid, &[&self.inputs, &stripes, &x, &weights.address(), &bias.address(), &out])
+            kernel.launch(
+                gpu,
+                grid,
+                &[&self.inputs, &stripes, &x, &weights.address(), &bias.address(), &out],
+            );
         }
+        Ok(())
     }
 
     pub fn scan(&self, scan: &Scan<Cuda>, inputs: &ScanInputs<'_, Cuda>, out: &mut Rows) -> Result<()> {
@@ -155,7 +169,8 @@ impl Advance<'_> {
         let grid = [self.chunks, (channels * lanes).div_ceil(kernel.threads)];
         // SAFETY: the caller's, and `out` has room.
         unsafe {
-            kernel.launch(self.gpu, grid, &[&[&self.values as &dyn Argument], inputs, &[&out]].concat())
+            kernel.launch(self.gpu, grid, &[&[&self.values as &dyn Argument], inputs, &[&out]].concat());
         }
+        Ok(())
     }
 }

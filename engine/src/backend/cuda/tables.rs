@@ -1,9 +1,13 @@
 //! What kernels need to know of a batch, sent to the device in one copy.
 
-use super::gpu::{Address, Buffer, Gpu};
+use super::gpu::Gpu;
+use super::memory::{Address, Buffer};
 use super::pools::Pools;
 use super::tasks::{Planner, Task};
 use crate::{Batch, PAGE_TOKENS, Pool, Result};
+
+/// Counts of tasks are rounded up to a multiple of this, so that a graph serves many steps as sequences grow.
+const TASK_PADDING: usize = 8;
 
 /// For the attention layers of one pool.
 #[derive(Clone, Copy, Default)]
@@ -12,7 +16,7 @@ pub struct Paging {
     pub row_pages: Address,
     pub tasks: Address,
     pub task_count: usize,
-    /// The first this many tasks share their tokens with others.
+    /// Only among the first this many do tasks share their tokens with others.
     pub splits: usize,
 }
 
@@ -70,7 +74,9 @@ impl Tables {
     }
 
     fn add_paging(&mut self, batch: &Batch, pools: &mut Pools, planner: Planner) {
-        let splits = planner.plan(batch, self.list_words.len(), &mut self.planned);
+        let splits =
+            planner.plan(batch, self.list_words.len(), &mut self.planned).next_multiple_of(TASK_PADDING);
+        self.planned.resize(self.planned.len().next_multiple_of(TASK_PADDING), Task::default());
         let row_pages = append(&mut self.words, []);
         for chunk in batch.chunks() {
             let ((first, pages), start) = (batch.pages_in(planner.pool, chunk), self.list_words.len());

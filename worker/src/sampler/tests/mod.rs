@@ -3,6 +3,7 @@ mod naive;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use reprise_engine::Selection;
 use reprise_proto::{Dry, LogitBias, Penalties, Stage, Temperature, Xtc};
 
 use super::*;
@@ -79,10 +80,22 @@ fn any_chain_of_stages_leaves_the_distribution_that_their_definitions_give() {
         let error: f64 = expected.iter().map(|difference| difference.abs()).sum();
         prop_assert!(error < 1e-4, "{error}");
 
+        // What a GPU selects leads to the same token and log probabilities as the whole row.
         if let Some(length) = shortlist_length(&settings) {
-            let mut top = Vec::new();
-            reprise_engine::select_top(&logits, length, &mut top);
-            prop_assert_eq!(sampler.sample(Logits::Top(&top), &settings, history), Some(chosen));
+            for mask in [None, Some(&[0x5A5A_A5A5; 7][..])] {
+                let select = |top, mask| Selection { row: 0, top: Some(top), mask }.apply(&logits);
+                let (choices, reported) = (select(length, mask), select(3, None));
+                let [whole, selected] = [Logits::All(&logits), Logits::selected(&choices, Some(&reported))].map(|logits| {
+                    let chosen = sampler.sample_among(mask, logits, &settings, history)?;
+                    let (logprob, top) = sampler.logprobs(logits, chosen, 3);
+                    Some([&[Candidate { id: chosen, logprob }], &top[..]].concat())
+                });
+                let (whole, selected) = (whole.unwrap_or_default(), selected.unwrap_or_default());
+                prop_assert_eq!(whole.len(), selected.len());
+                for (whole, selected) in whole.iter().zip(selected) {
+                    prop_assert!(whole.id == selected.id && (whole.logprob - selected.logprob).abs() < 1e-4);
+                }
+            }
         }
     });
 }

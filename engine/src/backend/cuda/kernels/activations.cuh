@@ -1,6 +1,4 @@
-// Functions of one activation, and its rounding on the way into a product.
-
-DEVICE u16 to_operand(float value) { return pack<OPERAND>(value, 0); }
+// Functions of one activation.
 
 DEVICE float sigmoid(float x) { return __fdividef(1, 1 + fast_exp2(-x * LOG2_E)); }
 

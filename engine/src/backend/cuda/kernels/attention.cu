@@ -8,7 +8,7 @@ constexpr int GROUP = QUERY_HEADS / KEY_HEADS, SLICE = PADDED / SLICES, HEAD_HAL
 constexpr int THREADS = SLOTS / 16 * WARP;
 
 // As `Task` in `tasks.rs`: some tokens of one sequence against a run of its pages. Each query head of
-// each token is a *slot*, so the heads that share keys read them once.
+// each token is a *slot*, so the heads that share keys read them once. A task without tokens is padding.
 struct Task {
     int row, tokens, position, page_table, first_page, end_page, split, splits;
 };
@@ -19,26 +19,29 @@ struct Partial {
 };
 
 // Rotates the first `turned` pairs of queries and keys, and stores keys and values in their pages. Rows may
-// have queries alone. Grid: rows, pairs of all heads / threads.
+// have queries alone. It also zeroes the padding of `attended`. Grid: rows, pairs of all heads / threads.
 KERNEL(rotate_and_store, 256, 1, const float* qkv, int heads, const float* angles, int turned,
-       const u32* positions, const int* row_pages, Items pages, u16* queries) {
+       const u32* positions, const int* row_pages, Items pages, u16* queries, Operands attended) {
+    release_next();
     u64 row = blockIdx.x;
     int index = blockIdx.y * blockDim.x + threadIdx.x, head = index / (PADDED / 2),
         pair = index % (PADDED / 2);
     u16* stored = pages.at<u16>(row_pages[row]) + positions[row] % PAGE_TOKENS * PADDED;
+    await_previous();
+    if (QUERY_HEADS * HEAD_SIZE + index < attended.stride) {
+        attended.values[row * attended.stride + QUERY_HEADS * HEAD_SIZE + index] = 0;
+    }
     if (head >= heads) return;
 
     u16* out = head < QUERY_HEADS ? queries + (row * QUERY_HEADS + head) * PADDED
                                   : stored + (head - QUERY_HEADS) * HEAD_HALVES;
     const float* in = qkv + (row * heads + head) * HEAD_SIZE;
     if (pair >= turned || head >= QUERY_HEADS + KEY_HEADS) {
-        reinterpret_cast<u32*>(out)[pair] =
-            2 * pair < HEAD_SIZE ? pack<F16>(in[2 * pair], in[2 * pair + 1]) : 0;
+        reinterpret_cast<u32*>(out)[pair] = 2 * pair < HEAD_SIZE ? pack(in[2 * pair], in[2 * pair + 1]) : 0;
         return;
     }
     float cos = angles[2 * row * turned + pair], sin = angles[(2 * row + 1) * turned + pair];
-    u32 rotated =
-        pack<F16>(in[pair] * cos - in[turned + pair] * sin, in[turned + pair] * cos + in[pair] * sin);
+    u32 rotated = pack(in[pair] * cos - in[turned + pair] * sin, in[turned + pair] * cos + in[pair] * sin);
     out[pair] = rotated;
     out[turned + pair] = rotated >> 16;
 }
@@ -65,10 +68,11 @@ DEVICE Partial& partial_of(Partial* partials, int task, int slot) {
     return partials[(task * KEY_HEADS * SLICES + blockIdx.x) * SLOTS + slot];
 }
 
-DEVICE void write_pair(u16* out, int stride, const Task& task, int slot, int at, float first, float second) {
+// An average of values in F16 fits F16, and so needs no scale.
+DEVICE void write_pair(Operands out, const Task& task, int slot, int at, float first, float second) {
     at += slice_start();
-    out += u64(task.row + slot / GROUP) * stride + head_of(slot) * HEAD_SIZE + at;
-    if (at < HEAD_SIZE) *reinterpret_cast<u32*>(out) = pack<OPERAND>(first, second);
+    u16* to = out.values + (task.row + slot / GROUP) * out.stride + head_of(slot) * HEAD_SIZE + at;
+    if (at < HEAD_SIZE) *reinterpret_cast<u32*>(to) = pack(first, second);
 }
 
 using Scores = Floats[PAGE_TOKENS / 8];
@@ -90,8 +94,8 @@ struct Running {
             for (int k = 0; k < PAGE_TOKENS / 16; k++) {
                 Words tiles =
                     load_tiles<false>(&keys[16 * k + lane / 16 * 8 + lane % 8][16 * d + lane / 8 % 2 * 8]);
-                mma<F16>(scores[2 * k], queries[d], tiles.at[0], tiles.at[1]);
-                mma<F16>(scores[2 * k + 1], queries[d], tiles.at[2], tiles.at[3]);
+                mma(scores[2 * k], queries[d], tiles.at[0], tiles.at[1]);
+                mma(scores[2 * k + 1], queries[d], tiles.at[2], tiles.at[3]);
             }
         }
     }
@@ -126,7 +130,7 @@ struct Running {
                 float first = fast_exp2(score(2 * i) * scale - top),
                       second = fast_exp2(score(2 * i + 1) * scale - top);
                 total[side] += first + second;
-                weights[i / 2].at[i % 2 * 2 + side] = pack<F16>(first, second);
+                weights[i / 2].at[i % 2 * 2 + side] = pack(first, second);
             }
         }
     }
@@ -138,24 +142,31 @@ struct Running {
 #pragma unroll
             for (int d = 0; d < SLICE / 16; d++) {
                 Words tiles = load_tiles<true>(&values[16 * k + lane % 16][16 * d + lane / 16 * 8]);
-                mma<F16>(sums[2 * d], weights[k], tiles.at[0], tiles.at[1]);
-                mma<F16>(sums[2 * d + 1], weights[k], tiles.at[2], tiles.at[3]);
+                mma(sums[2 * d], weights[k], tiles.at[0], tiles.at[1]);
+                mma(sums[2 * d + 1], weights[k], tiles.at[2], tiles.at[3]);
             }
         }
     }
 };
 
+// With more blocks than this to a multiprocessor, a thread would spill its registers.
+constexpr int MOST_BLOCKS = SLICE > 96 ? 2 : 3;
+
 // Values arrive while keys are weighed, and the next keys while values are added. Grid: slices, tasks.
-KERNEL(attend, THREADS, RESIDENT_BLOCKS, const Task* tasks, const int* lists, Items pages, const u16* queries,
-       float scale, int window, const float* sinks, Partial* partials, u16* out, int out_stride) {
+KERNEL(attend, THREADS, MOST_BLOCKS, const Task* tasks, const int* lists, Items pages, const u16* queries,
+       float scale, int window, const float* sinks, Partial* partials, Operands out) {
     alignas(16) __shared__ SharedPage keys, values;
+    release_next();
     const Task task = tasks[blockIdx.y];
+    if (task.tokens == 0) return await_previous();
     auto keys_of = [&](int page) {
         return pages.at<u16>(lists[task.page_table + min(page, task.end_page - 1)]) +
                key_head() * HEAD_HALVES;
     };
     int first_page = max(task.first_page, (task.position + 1 - window) / PAGE_TOKENS);
     const u16* stored = keys_of(first_page);
+    if (threadIdx.x < 2) prefetch(stored + threadIdx.x * KEY_HEADS * HEAD_HALVES, 2 * HEAD_HALVES);
+    await_previous();
 
     int length = task.position + task.tokens, slots = task.tokens * GROUP;
     int lane = threadIdx.x % WARP, first_slot = threadIdx.x / WARP * 16;
@@ -187,7 +198,8 @@ KERNEL(attend, THREADS, RESIDENT_BLOCKS, const Task* tasks, const int* lists, It
     for (int page = first_page; page < task.end_page; page++) {
         int start = page * PAGE_TOKENS, seen = task.position + 1 - start;
         Scores scores = {};
-#pragma unroll
+        // Unrolled further, it would hold the queries of several slices at once, and spill.
+#pragma unroll SLICES> 2 ? 1 : 2
         for (int slice = 0; slice < SLICES; slice++) {
             if (slice > 0) {
                 __syncthreads();
@@ -224,14 +236,17 @@ KERNEL(attend, THREADS, RESIDENT_BLOCKS, const Task* tasks, const int* lists, It
             int at = 8 * i + lane % 4 * 2;
             float first = running.sums[i].at[2 * side], second = running.sums[i].at[2 * side + 1];
             if (task.splits > 1) partial.sums[at] = first, partial.sums[at + 1] = second;
-            else write_pair(out, out_stride, task, own[side], at, first * share, second * share);
+            else write_pair(out, task, own[side], at, first * share, second * share);
         }
     }
 }
 
 // The tasks that split some tokens' pages share out the joining of their results. Grid: slices, splits.
-KERNEL(join_splits, 256, 1, const Task* tasks, Partial* partials, u16* out, int out_stride) {
+KERNEL(join_splits, 256, 1, const Task* tasks, Partial* partials, Operands out) {
+    release_next();
     const Task task = tasks[blockIdx.y];
+    await_previous();
+    if (task.splits < 2) return;
     constexpr int PAIRS = SLICE / 2;
     int pairs = task.tokens * GROUP * PAIRS;
     for (int index = task.split * blockDim.x + threadIdx.x; index < pairs;
@@ -248,6 +263,6 @@ KERNEL(join_splits, 256, 1, const Task* tasks, Partial* partials, u16* out, int 
             first = first * fade + partial.sums[at] * weight;
             second = second * fade + partial.sums[at + 1] * weight;
         }
-        write_pair(out, out_stride, task, slot, at, first / total, second / total);
+        write_pair(out, task, slot, at, first / total, second / total);
     }
 }

@@ -18,9 +18,6 @@ constexpr int WARP = 32;
 constexpr u32 ALL_LANES = ~0u;
 constexpr float LOG2_E = 1.44269504f;
 
-// The two 16-bit floats that tensor cores multiply. OPERAND is the one that the model's products use.
-enum Half { F16, BF16 };
-
 // The widest load: eight halves.
 struct alignas(16) Words {
     u32 at[4];
@@ -28,6 +25,14 @@ struct alignas(16) Words {
 
 struct alignas(16) Floats {
     float at[4];
+};
+
+// Rows of F16 for a product. Each stands for itself times its scale, if there are `scales`.
+// As `Operands` in `rows.rs`.
+struct Operands {
+    u16* values;
+    float* scales;
+    u64 stride;
 };
 
 // As `Items` in `pools.rs`.

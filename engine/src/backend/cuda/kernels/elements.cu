@@ -5,6 +5,7 @@ constexpr int EACH = 4, ELEMENT_THREADS = 256;
 
 // Stores `compute(row, column)` for this thread's columns, all of which are read before any is written.
 template <typename T, typename Compute> DEVICE void fill(T* out, int width, int stride, Compute compute) {
+    begin();
     u64 row = blockIdx.x;
     int first = blockIdx.y * EACH * ELEMENT_THREADS + threadIdx.x;
     T results[EACH];
@@ -25,16 +26,6 @@ ELEMENTS(angles, float* out, int width, int, const float* frequencies, const u32
         float angle = float(positions[row]) * frequencies[i % (width / 2)];
         return i < width / 2 ? cosf(angle) : sinf(angle);
     });
-}
-
-ELEMENTS(round_to_operands, u16* out, int width, int stride, const float* x) {
-    fill(out, width, stride, [&](u64 row, int i) { return to_operand(x[row * width + i]); });
-}
-
-ELEMENTS(activate, u16* out, int width, int stride, Activator activator, const float* gates,
-         const float* ups) {
-    fill(out, width, stride,
-         [&](u64 row, int i) { return to_operand(activator(gates[row * width + i], ups[row * width + i])); });
 }
 
 // With a stride of zero, one row of terms serves all.
@@ -61,7 +52,7 @@ ELEMENTS(gate_floats, float* x, int width, int, Gates gates) {
 
 ELEMENTS(gate_operands, u16* x, int width, int stride, Gates gates) {
     fill(x, width, stride,
-         [&](u64 row, int i) { return to_operand(unpack<OPERAND>(x[row * stride + i]) * gates.at(row, i)); });
+         [&](u64 row, int i) { return pack(unpack(x[row * stride + i]) * gates.at(row, i), 0); });
 }
 
 // The sum of each token's `used` rows of `results`, in order.

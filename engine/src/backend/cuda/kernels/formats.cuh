@@ -1,209 +1,175 @@
-// How each type of weight is read. `layout.rs` stores a row as planes: first the codes of all its blocks,
-// then their next field, and so on, which aligns every load.
+// How weights of BITS bits are read. `layout.rs` describes how they are stored.
 //
-// Four lanes read a *step* of 128 weights. Each holds a *part* of 32 in a struct below, and decodes it to
-// four *pieces* of eight consecutive operands. Which eight is the type's own choice, told by `input`.
+// A warp reads a *step* of 128 inputs from a *tile* of sixteen rows. Each lane holds 32 inputs of two rows,
+// its *sides*, in a `Step`, and decodes them to four *pieces* of eight consecutive F16.
 
-constexpr int STEP = 128, PARTS = 4, PIECES = 4;
+constexpr int TILE_ROWS = 16, STEP = 128, PARTS = 4, PIECES = 4;
 
-struct Row {
-    const u8* bytes;
-    int inputs;
+DEVICE int lane() { return threadIdx.x % WARP; }
 
-    // The plane that follows `bits` bits for each weight.
-    template <typename T> DEVICE const T* plane(int bits) const {
-        return reinterpret_cast<const T*>(bytes + inputs / 8 * bits);
+DEVICE int part() { return threadIdx.x % PARTS; }
+
+DEVICE int row_of_side(int side) { return lane() / PARTS + 8 * side; }
+
+#if BITS == 16
+
+struct Step {
+    Words pieces[2][PIECES];
+
+    static DEVICE int input(int piece) { return 32 * piece + 8 * part(); }
+
+    static DEVICE const u16* start(const u8* tile, int inputs, int step, int row) {
+        return reinterpret_cast<const u16*>(tile) + u32(row * inputs + step * STEP);
     }
 
-    DEVICE Words words(int bits, int index) const { return load_once(plane<Words>(bits) + index); }
-};
-
-constexpr u32 EACH_BYTE = 0x01010101, EACH_HALF = 0x00010001;
-constexpr u32 F16_ONE = 0x3C00, F16_MINUS = 0x8000, F16_1024 = 0x6400;
-
-// Eight codes, a byte each.
-struct Codes {
-    u32 at[2];
-};
-
-// A field of bits from each of the first eight of sixteen bytes for even pieces, or the last eight for odd.
-DEVICE Codes fields_of(Words words, int piece, int shift, u32 mask) {
-    return {words.at[piece % 2 * 2] >> shift & mask * EACH_BYTE,
-            words.at[piece % 2 * 2 + 1] >> shift & mask * EACH_BYTE};
-}
-
-// Pieces 0 and 1 are the low nibbles, 2 and 3 the high ones. Wider codes have the rest in `high`.
-DEVICE Codes nibbles_of(Words words, int piece, Codes high = {}) {
-    Codes low = fields_of(words, piece, piece / 2 * 4, 0xF);
-    return {low.at[0] + 16 * high.at[0], low.at[1] + 16 * high.at[1]};
-}
-
-// Two of the bytes of `codes`, less `zero`, as F16. A byte under the exponent of 1024 reads as 1024 + byte.
-DEVICE u32 to_pair(u32 codes, int first, int second, u32 zero) {
-    u32 biased = __byte_perm(codes, F16_1024, 0x5050 | first | second << 8);
-    return fma_pairs(biased, F16_ONE * EACH_HALF, (F16_MINUS | F16_1024 | zero) * EACH_HALF);
-}
-
-// scale × (code − zero) + offset for eight codes. The scale is the low F16 of a pair, the offset the high.
-DEVICE Words dequantize(Codes codes, u32 zero, u32 scale_and_offset) {
-    u32 scale = __byte_perm(scale_and_offset, 0, 0x1010), offset = __byte_perm(scale_and_offset, 0, 0x3232);
-    Words weights;
-#pragma unroll
-    for (int pair = 0; pair < 4; pair++) {
-        u32 centered = to_pair(codes.at[pair / 2], pair % 2 * 2, pair % 2 * 2 + 1, zero);
-        weights.at[pair] = fma_pairs(centered, scale, offset);
-    }
-    return weights;
-}
-
-struct Operands {
-    Words pieces[PIECES];
-
-    static DEVICE int input(int part, int piece) { return 32 * piece + 8 * part; }
-
-    DEVICE void load(Row row, u32 step, int part) {
-#pragma unroll
-        for (int piece = 0; piece < PIECES; piece++)
-            pieces[piece] = row.words(0, 16 * step + 4 * piece + part);
+    static DEVICE void prefetch_steps(const u8* tile, int inputs, int first, int count) {
+        if (lane() < TILE_ROWS) prefetch(start(tile, inputs, first, lane()), count * STEP * sizeof(u16));
     }
 
-    DEVICE Words decode(u32, int, int piece) const { return pieces[piece]; }
-};
-
-struct Q8_0 {
-    Words codes[2];
-    u32 scales[2];
-
-    static DEVICE int input(int part, int piece) { return piece / 2 * 64 + 16 * part + piece % 2 * 8; }
-
-    DEVICE void load(Row row, u32 step, int part) {
+    DEVICE void load(const u8* tile, int inputs, int step) {
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
-            codes[half] = row.words(0, 8 * step + 4 * half + part);
-            scales[half] = row.plane<u16>(8)[4 * step + 2 * half + part / 2];
+        for (int i = 0; i < 2 * PIECES; i++) {
+            const u16* own = start(tile, inputs, step, row_of_side(i / PIECES)) + input(i % PIECES);
+            pieces[i / PIECES][i % PIECES] = load_once(reinterpret_cast<const Words*>(own));
         }
     }
 
-    DEVICE Words decode(u32, int, int piece) const {
-        Codes own = fields_of(codes[piece / 2], piece, 0, 0xFF);
-        return dequantize({own.at[0] ^ 0x80 * EACH_BYTE, own.at[1] ^ 0x80 * EACH_BYTE}, 128,
-                          scales[piece / 2]);
+    DEVICE Words decode(int side, int piece) const { return pieces[side][piece]; }
+};
+
+#else
+
+constexpr u32 EACH_HALF = 0x00010001, F16_ONE = 0x3C00, F16_MINUS = 0x8000, F16_1024 = 0x6400;
+
+// What the CODES stand for, as `Codes` in `quantized/mod.rs`. All but integers are looked up in a table.
+enum { INTEGERS, FLOATS, LEVELS };
+
+constexpr int HIGH_BITS = BITS - LOW_BITS, BLOCK_BYTES = TILE_ROWS * SCALE_BYTES;
+constexpr int CODE_BYTES = TILE_ROWS * STEP / 8, STEP_BYTES = CODE_BYTES * BITS + 2 * WARP * FIELD_BYTES;
+
+template <int BYTES> struct Unsigned {
+    using Type = u16;
+};
+template <> struct Unsigned<4> {
+    using Type = u32;
+};
+template <> struct Unsigned<8> {
+    using Type = u64;
+};
+
+// A field of BYTES for each side.
+template <int BYTES> struct Fields {
+    using Stored = typename Unsigned<2 * BYTES>::Type;
+    typename Unsigned<(BYTES > 2 ? 8 : 4)>::Type both;
+
+    DEVICE void load(const u8* from, int index) {
+        both = load_once(reinterpret_cast<const Stored*>(from) + index);
+    }
+
+    DEVICE u32 of(int side) const { return both >> 8 * BYTES * side; }
+};
+
+// WIDTH bits of each of a lane's codes. The two codes of a pair are at the same place in the halves of a
+// word.
+template <int WIDTH> struct Plane {
+    u32 words[2 * WIDTH + 1];
+
+    DEVICE void load(const u8* from) {
+        if (WIDTH == 1) {
+            u64 both = load_once(reinterpret_cast<const u64*>(from) + lane());
+            words[0] = both, words[WIDTH] = both >> 32;
+        }
+#pragma unroll
+        for (int i = 0; i < WIDTH / 2; i++) {
+            Words four = load_once(reinterpret_cast<const Words*>(from) + i * WARP + lane());
+            for (int j = 0; j < 4; j++) words[4 * i + j] = four.at[j];
+        }
+    }
+
+    // `others`, with this plane's bits of a pair at bit `to` of each half.
+    DEVICE u32 insert(int side, int pair, int to, u32 others) const {
+        u32 word = words[side * WIDTH + pair * WIDTH / 16];
+        int from = pair * WIDTH % 16;
+        return and_or(from > to ? word >> (from - to) : word << (to - from),
+                      ((1 << WIDTH) - 1 << to) * EACH_HALF, others);
     }
 };
 
-struct Q4_0 {
-    Words nibbles;
-    u32 scale;
+// An integer in the low bits of the F16 `power` reads as their sum. This takes that power and `zero` off
+// again.
+DEVICE u32 center(u32 pair, u32 power, u32 zero) {
+    return fma_pairs(pair, F16_ONE * EACH_HALF, (F16_MINUS | power | zero) * EACH_HALF);
+}
 
-    static DEVICE int input(int part, int piece) { return 32 * part + 8 * piece; }
+// Two of four bytes, less `zero`, as F16.
+DEVICE u32 bytes_to_pair(u32 bytes, int first, int second, u32 zero) {
+    return center(permute(bytes, F16_1024, 0x5050 | first | second << 8), F16_1024, zero);
+}
 
-    DEVICE void load(Row row, u32 step, int part) {
-        nibbles = row.words(0, 4 * step + part);
-        scale = row.plane<u16>(4)[4 * step + part];
+struct Step {
+    Plane<LOW_BITS> low;
+    Plane<HIGH_BITS> high;
+    Fields<FIELD_BYTES> fields;
+    Fields<SCALE_BYTES> block_scales;
+
+    static DEVICE int input(int piece) { return 32 * part() + 8 * piece; }
+
+    static DEVICE u32 offset(u32 step) { return step * STEP_BYTES + (step + 1) / 2 * BLOCK_BYTES; }
+
+    static DEVICE void prefetch_steps(const u8* tile, int, int first, int count) {
+        if (lane() == 0) prefetch(tile + offset(first), offset(first + count) - offset(first));
     }
 
-    DEVICE Words decode(u32, int, int piece) const {
-        return dequantize(nibbles_of(nibbles, piece), 8, scale);
-    }
-};
-
-struct Q5_0 : Q4_0 {
-    u32 high_bits;
-
-    DEVICE void load(Row row, u32 step, int part) {
-        nibbles = row.words(0, 4 * step + part);
-        high_bits = row.plane<u32>(4)[4 * step + part];
-        scale = row.plane<u16>(5)[4 * step + part];
+    DEVICE void load(const u8* tile, int, u32 step) {
+        const u8* own = tile + offset(step);
+        low.load(own);
+        high.load(own + CODE_BYTES * LOW_BITS);
+        fields.load(own + CODE_BYTES * BITS, lane());
+        if (SCALE_BYTES > 0) block_scales.load(tile + offset(step | 1) - BLOCK_BYTES, lane() / PARTS);
     }
 
-    DEVICE Words decode(u32, int, int piece) const {
-        // The product puts each of four bits in a byte of its own.
-        auto spread = [](u32 bits) { return (bits & 0xF) * 0x00204081 & EACH_BYTE; };
-        Codes high = {spread(high_bits >> 8 * piece), spread(high_bits >> (8 * piece + 4))};
-        return dequantize(nibbles_of(nibbles, piece, high), 16, scale);
+    // The scale of a piece as the low F16, and any offset as the high one.
+    DEVICE u32 factors(int side, int piece) const {
+        u32 own = fields.of(side), multipliers;
+        int group = 8 * piece / GROUP;
+        if (CODES == FLOATS) return pack(__uint_as_float((own & 0xFF) << 23), 0);
+        if (SCALE_BYTES == 0) return own;
+        if (BITS == 2) {
+            u32 nibbles = own >> 8 * group & 0xFF;
+            multipliers =
+                center(and_or(nibbles * 0x1001, 0xF * EACH_HALF, F16_1024 * EACH_HALF), F16_1024, 0);
+        } else {
+            multipliers = bytes_to_pair(own, group, 1, 128);
+        }
+        return fma_pairs(multipliers, block_scales.of(side), F16_MINUS * EACH_HALF);
     }
-};
 
-// A code is a float of a sign, two bits of exponent and one of mantissa. A block shares a power of two.
-struct MXFP4 : Q4_0 {
-    DEVICE void load(Row row, u32 step, int part) {
-        nibbles = row.words(0, 4 * step + part);
-        scale = row.plane<u8>(4)[4 * step + part];
+    // Two codes less their zero, as F16.
+    DEVICE u32 centered(int side, int piece, int pair) const {
+        if (CODES == INTEGERS) {
+            // Codes may stay anywhere within the ten bits of the mantissa, if the exponent makes up for it.
+            int index = 4 * piece + pair, at = index * LOW_BITS % 8 + BITS <= 10 ? index * LOW_BITS % 8 : 0;
+            u32 power = F16_1024 - (at << 10), bits = low.insert(side, index, at, power * EACH_HALF);
+            return center(HIGH_BITS ? high.insert(side, index, at + LOW_BITS, bits) : bits, power,
+                          ZERO << at);
+        }
+        // These codes are stored in their own order, so that four of them select four bytes.
+        u32 codes = low.words[4 * side + piece] >> pair / 2 * 16, within = codes & 0x7777;
+        u32 lower = permute(u32(LOW_TABLE), LOW_TABLE >> 32, within);
+        u32 upper = permute(u32(HIGH_TABLE), HIGH_TABLE >> 32, within);
+        u32 bytes = permute(lower, upper, and_or(codes >> 1, 0x4444, 0x3210));
+        return bytes_to_pair(bytes, pair % 2 * 2, pair % 2 * 2 + 1, ZERO);
     }
 
-    DEVICE Words decode(u32, int, int piece) const {
-        // With its bits in their places in an F16, a code reads as 2⁻¹⁴ of its value.
-        constexpr u32 F16_16384 = 0x7400;
-        float power = __uint_as_float(scale << 23);
-        u32 powers = pack<F16>(power, power);
-        Codes codes = nibbles_of(nibbles, piece);
+    DEVICE Words decode(int side, int piece) const {
+        u32 both = factors(side, piece), scale = __byte_perm(both, 0, 0x1010);
+        u32 offset = HAS_MINIMUMS ? __byte_perm(both, 0, 0x3232) : F16_MINUS * EACH_HALF;
         Words weights;
 #pragma unroll
-        for (int pair = 0; pair < 4; pair++) {
-            u32 two = __byte_perm(codes.at[pair / 2], 0, pair % 2 ? 0x4342 : 0x4140);
-            u32 tiny = (two & 8 * EACH_HALF) << 12 | (two & 7 * EACH_HALF) << 9;
-            weights.at[pair] = fma_pairs(fma_pairs(tiny, F16_16384 * EACH_HALF, 0), powers, 0);
-        }
+        for (int pair = 0; pair < 4; pair++)
+            weights.at[pair] = fma_pairs(centered(side, piece, pair), scale, offset);
         return weights;
     }
 };
 
-// A block is two steps of four groups. It has an F16 scale and minimum, and each group a multiplier of both.
-struct Q4_K {
-    Words nibbles;
-    u32 multipliers, scale_and_minimum;
-
-    static DEVICE int group(int part, int piece) { return part / 2 * 2 + piece / 2; }
-
-    static DEVICE int input(int part, int piece) {
-        return 32 * group(part, piece) + part % 2 * 16 + piece % 2 * 8;
-    }
-
-    DEVICE void load(Row row, u32 step, int part, int code_bits = 4) {
-        nibbles = row.words(0, 4 * step + part);
-        multipliers = row.plane<u32>(code_bits)[2 * step + part / 2];
-        scale_and_minimum = row.plane<u32>(code_bits)[2 * row.inputs / STEP + step / 2];
-    }
-
-    DEVICE Words decode(u32, int, int piece, Codes high = {}) const {
-        u32 own = to_pair(multipliers, piece / 2 * 2, piece / 2 * 2 + 1, 0);
-        u32 scale_and_offset = fma_pairs(own, scale_and_minimum ^ F16_MINUS << 16, 0);
-        return dequantize(nibbles_of(nibbles, piece, high), 0, scale_and_offset);
-    }
-};
-
-struct Q5_K : Q4_K {
-    Words high_bits;
-
-    DEVICE void load(Row row, u32 step, int part) {
-        Q4_K::load(row, step, part, 5);
-        high_bits = row.words(4, step / 2 * 2 + part % 2);
-    }
-
-    DEVICE Words decode(u32 step, int part, int piece) const {
-        Codes high = fields_of(high_bits, piece, step % 2 * 4 + group(part, piece), 1);
-        return Q4_K::decode(step, part, piece, high);
-    }
-};
-
-// A block is two steps. It has one F16, and a signed multiplier of it for every sixteen weights.
-struct Q6_K {
-    Words nibbles, high_bits;
-    u64 multipliers;
-    u32 scale;
-
-    static DEVICE int input(int part, int piece) { return Q8_0::input(part, piece); }
-
-    DEVICE void load(Row row, u32 step, int part) {
-        nibbles = row.words(0, 4 * step + part);
-        high_bits = row.words(4, 2 * step + part % 2);
-        multipliers = row.plane<u64>(6)[step];
-        scale = reinterpret_cast<const u16*>(row.plane<u64>(6) + row.inputs / STEP)[step / 2];
-    }
-
-    DEVICE Words decode(u32, int part, int piece) const {
-        Codes high = fields_of(high_bits, piece, piece / 2 * 4 + part / 2 * 2, 3);
-        u32 multiplier = to_pair(u32(multipliers >> piece / 2 * 32) >> 8 * part ^ 0x80, 0, 0, 128);
-        return dequantize(nibbles_of(nibbles, piece, high), 32, fma_pairs(multiplier, scale, 0));
-    }
-};
+#endif

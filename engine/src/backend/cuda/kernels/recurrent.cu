@@ -32,6 +32,7 @@ struct Columns {
 // threads.
 KERNEL(convolve, THREADS, 1, Layer layer, int stripes, Columns x, const float* weights, const float* bias,
        float* out) {
+    begin();
     const Chunk chunk = layer.chunks[blockIdx.x / stripes];
     int stripe = blockIdx.x % stripes, channel = blockIdx.y * THREADS + threadIdx.x;
     int width = layer.convolved, kept = layer.taps - 1;
@@ -94,6 +95,7 @@ DEVICE int own_channel(const Layer& layer) {
 // on. Grid: chunks, channels × LANES / threads.
 template <typename Read, typename Advance>
 DEVICE void walk(const Layer& layer, float* out, Read read, Advance advance) {
+    begin();
     const Chunk chunk = layer.chunks[blockIdx.x];
     int channel = own_channel(layer), save = chunk.first_save;
     bool is_real = (blockIdx.y * THREADS + threadIdx.x) / LANES == channel;

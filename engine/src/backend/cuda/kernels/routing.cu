@@ -9,14 +9,23 @@ struct Router {
     int experts, used, is_softmax, is_normalized;
 };
 
+// Across a warp, the best rank that is under `limit`.
+template <typename Score> DEVICE u64 best_below(u64 limit, Score score, int count) {
+    u64 best = 0;
+    for (int index = threadIdx.x; index < count; index += WARP) {
+        u64 rank = rank_of(score(index), index);
+        if (rank < limit) best = max(best, rank);
+    }
+    return warp_reduce(best, [](u64 a, u64 b) { return max(a, b); });
+}
+
 // Each of the first `used` lanes ends up with one pick. Grid: rows.
 KERNEL(pick_experts, WARP, 1, const float* scores, Router router, u32* experts, float* weights) {
+    begin();
     int lane = threadIdx.x;
     scores += u64(blockIdx.x) * router.experts;
     auto score = [&](int expert) { return scores[expert]; };
-    auto best = [&](u64 limit, auto of) {
-        return warp_max(best_below(limit, of, router.experts, lane, WARP));
-    };
+    auto best = [&](u64 limit, auto of) { return best_below(limit, of, router.experts); };
 
     float highest = 0, total = 0;
     if (router.is_softmax) {
@@ -50,6 +59,7 @@ KERNEL(pick_experts, WARP, 1, const float* scores, Router router, u32* experts, 
 // expert varies from run to run, but a product treats each alike wherever it stands. Grid: one block.
 KERNEL(bundle_picks, MAX_EXPERTS, 1, const u32* experts, int picks, int size, u32* order, Bundle* bundles,
        int most_bundles) {
+    begin();
     __shared__ int counts[MAX_EXPERTS], next[MAX_EXPERTS];
     int expert = threadIdx.x;
     counts[expert] = 0;
