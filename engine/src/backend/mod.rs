@@ -61,6 +61,7 @@ pub trait Backend: Extended<Self> + Sized {
     fn numerics_id(&self) -> String;
 
     /// Has the CPU multiply 16-bit weights that are loaded from now on in f32, at half the speed.
+    /// A GPU would gain nothing by that, since rounding its keys and values to F16 costs as much accuracy.
     fn require_f32(&mut self) {}
 
     /// Loads `parts`, which have the same inputs but perhaps not the same type, as one matrix.

@@ -41,14 +41,11 @@ inline float __uint_as_float(u32 bits) { return __builtin_bit_cast(float, bits);
 inline u32 __float_as_uint(float value) { return __builtin_bit_cast(u32, value); }
 inline u32 and_or(u32 bits, u32 mask, u32 others) { return bits & mask | others; }
 inline void release_next() {}
-inline void await_previous() { block_has_waited = true; }
 template <typename T> T load_once(const T* from) { return *from; }
 template <typename T> T atomicAdd(T* to, T value) { return std::exchange(*to, *to + value); }
 
-// Reading the two ends traps on a range that is not whole, or not aligned.
 inline void prefetch(const void* address, u32 bytes) {
-    assert(u64(address) % sizeof(Words) == 0 && bytes % sizeof(Words) == 0);
-    for (u32 at : {0u, bytes - 1}) static_cast<const volatile u8*>(address)[at];
+    assert(u64(address) % sizeof(Words) == 0 && bytes % sizeof(Words) == 0 && is_allocated(address, bytes));
 }
 
 inline int __syncthreads_count(bool holds) {

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -24,6 +25,8 @@ enum Status { OK = 0, INVALID = 1, NOT_FOUND = 500, COMPILATION_FAILED = 6 };
 constexpr size_t MEMORY = size_t(4) << 30, GUARD = 1 << 20, ALIGNMENT = 16;
 
 std::map<void*, size_t> allocations;
+// The allocations that the host has never written to, as it does to weights and tables.
+std::set<void*> results;
 
 template <typename T> Status give(T* out, T value) {
     *out = value;
@@ -40,7 +43,31 @@ Status enqueue(std::function<void()> work) {
     return OK;
 }
 
+auto allocation_of(const void* address) {
+    return std::prev(allocations.upper_bound(const_cast<void*>(address)));
+}
+
+// The whole pages that an allocation ends with.
+std::pair<char*, size_t> mapping_of(void* address) {
+    size_t bytes = allocations.at(address), usable = round_up(bytes, GUARD);
+    return {static_cast<char*>(address) + round_up(bytes, ALIGNMENT) - usable, usable};
+}
+
 }  // namespace
+
+void hide_results(bool is_hidden) {
+    static bool was_hidden;
+    if (std::exchange(was_hidden, is_hidden) == is_hidden) return;
+    for (void* address : results) {
+        auto [start, bytes] = mapping_of(address);
+        mprotect(start, bytes, is_hidden ? PROT_NONE : PROT_READ | PROT_WRITE);
+    }
+}
+
+bool is_allocated(const void* address, unsigned bytes) {
+    auto [start, size] = *allocation_of(address);
+    return static_cast<const char*>(address) + bytes <= static_cast<char*>(start) + size;
+}
 
 #define SUCCEEDS(name) \
     Status name() { return OK; }
@@ -59,13 +86,15 @@ SUCCEEDS(cuEventSynchronize)
 SUCCEEDS(cuEventDestroy_v2)
 SUCCEEDS(cuGraphExecDestroy)
 SUCCEEDS(cublasSetStream_v2)
-SUCCEEDS(cublasSetWorkspace_v2)
 SUCCEEDS(cublasDestroy_v2)
 GIVES_HANDLE(cuDevicePrimaryCtxRetain)
 GIVES_HANDLE(cuCtxGetCurrent)
 GIVES_HANDLE(cuStreamCreate)
 GIVES_HANDLE(cuEventCreate)
 GIVES_HANDLE(cublasCreate_v2)
+
+// No kernel has its address, and hiding so much memory is slow.
+Status cublasSetWorkspace_v2(void*, void* workspace) { return results.erase(workspace) ? OK : INVALID; }
 
 Status cuGetErrorString(int, const char** out) { return give(out, "the emulator refused a call"); }
 Status cuDeviceGetCount(int* out) { return give(out, 1); }
@@ -90,12 +119,14 @@ Status cuMemAlloc_v2(void** out, size_t bytes) {
     mprotect(start, usable, PROT_READ | PROT_WRITE);
     *out = memset(start + usable - round_up(bytes, ALIGNMENT), 0xFF, bytes);
     allocations[*out] = bytes;
+    results.insert(*out);
     return OK;
 }
 
 Status cuMemFree_v2(char* address) {
-    size_t bytes = allocations.extract(address).mapped(), usable = round_up(bytes, GUARD);
-    char* start = address + round_up(bytes, ALIGNMENT) - usable;
+    auto [start, usable] = mapping_of(address);
+    allocations.erase(address);
+    results.erase(address);
     mmap(start, usable, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     return OK;
 }
@@ -114,6 +145,7 @@ Status cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes) {
 }
 
 Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) {
+    results.erase(allocation_of(to)->first);
     return cuMemcpyDtoDAsync_v2(to, from, bytes);
 }
 

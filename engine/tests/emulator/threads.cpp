@@ -7,7 +7,6 @@
 #include <ucontext.h>
 
 Index threadIdx, blockIdx, blockDim;
-bool block_has_waited;
 
 namespace {
 
@@ -25,6 +24,7 @@ struct Thread {
 
 Thread threads[MAX_THREADS];
 jmp_buf scheduler;
+bool block_has_waited;
 const std::function<void()>* body;
 
 void stop(State state) {
@@ -71,6 +71,8 @@ bool run_warp(unsigned first) {
 void run_grid(Index grid, unsigned count, const std::function<void()>& thread) {
     body = &thread;
     blockDim = {count, 1};
+    // A kernel may start before earlier ones end. Its first thread shows whether it relies on them too soon.
+    hide_results(true);
     for (blockIdx.y = 0; blockIdx.y < grid.y; blockIdx.y++) {
         for (blockIdx.x = 0; blockIdx.x < grid.x; blockIdx.x++) {
             for (unsigned index = 0; index < count; index++) threads[index].state = READY;
@@ -82,6 +84,11 @@ void run_grid(Index grid, unsigned count, const std::function<void()>& thread) {
             assert(block_has_waited);
         }
     }
+}
+
+void await_previous() {
+    block_has_waited = true;
+    hide_results(false);
 }
 
 void sync_block() { stop(AT_BLOCK_BARRIER); }

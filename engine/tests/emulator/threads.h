@@ -16,9 +16,13 @@ struct Kernel {
 };
 
 extern Index threadIdx, blockIdx, blockDim;
-// For the kernel before it, as every block must.
-extern bool block_has_waited;
 
 void run_grid(Index grid, unsigned threads, const std::function<void()>& thread);
 void sync_block();
 void sync_warp();
+// For the kernel before this one, as every block must.
+void await_previous();
+
+// While they are hidden, touching what kernels have written faults.
+void hide_results(bool is_hidden);
+bool is_allocated(const void* address, unsigned bytes);
