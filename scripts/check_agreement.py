@@ -39,7 +39,7 @@ def mock(args: argparse.Namespace, servers: Servers) -> tuple[str, str, int]:
 def model(args: argparse.Namespace, servers: Servers) -> tuple[str, str, int]:
     # aiperf is several processes, which would slow a server that shared a core with them.
     servers.cpus = args.cpus[:1]
-    # The tools send different words, which would be guessed ahead differently.
+    # The tools send different words, which would be drafted differently.
     steady = ["--draft-max", 0]
     return (
         "Model",

@@ -2,8 +2,8 @@
 """reprise against llama.cpp and ik_llama.cpp, on the same cores and model files, by `reprise bench run`.
 
 The servers take turns at each kind of work, for several rounds, and each figure is the median. A peer that is
-run with and without flash attention counts with the better of its two figures. reprise does not guess tokens
-ahead here, since random weights loop.
+run with and without flash attention counts with the better of its two figures. Speculative decoding is
+off here, since random weights loop.
 """
 
 import argparse

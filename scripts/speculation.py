@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""One stream's decoding with and without guessing ahead. Fails unless the replies are the same.
+"""One stream's decoding with and without speculative decoding. Fails unless the replies are the same.
 
 The two servers take turns at each prompt, several times, and the quickest time of each counts.
 """

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Instant;
 
-use reprise_engine::{Batch, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, Threads};
+use reprise_engine::{Batch, CachePool, Engine, ModelFiles, PAGE_TOKENS, PageId, Threads};
 
 const PROMPT: usize = 1024;
 const CHUNK: usize = 512;
@@ -42,14 +42,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("a state has {:.1} MiB", engine.shape().state_bytes as f64 / f64::from(1 << 20));
 
     let items = PROMPT / PAGE_TOKENS + 1;
-    Pool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, items))?;
+    CachePool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, items))?;
     println!("without saving, {:.1} tokens/s", PROMPT as f64 / prefill(engine, None)?);
 
     println!("{:<20}{:>18}{:>18}", "slowdown, saving", "untouched memory", "reused memory");
     for spacing in SPACINGS {
         let (mut untouched, mut reused) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
-            engine.reserve(Pool::States, items)?;
+            engine.reserve(CachePool::States, items)?;
             // Each round has its own baseline, so that a machine that drifts slows both alike.
             let plain = prefill(engine, None)?;
             for slowdowns in [&mut untouched, &mut reused] {

@@ -4,7 +4,7 @@
 use std::error::Error;
 use std::time::Instant;
 
-use reprise_engine::{Batch, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, Threads};
+use reprise_engine::{Batch, CachePool, Engine, ModelFiles, PAGE_TOKENS, PageId, Threads};
 
 const LONG: usize = 4096;
 const CHUNK: usize = 512;
@@ -47,7 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let start = Instant::now();
     let engine = &mut *reprise_engine::load(&files, device, &Threads::Unpinned(threads), &|_| ())?;
     println!("{:<20}{:>9.2} s", "load", start.elapsed().as_secs_f64());
-    Pool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, STREAMS * PAGES_PER_STREAM))?;
+    CachePool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, STREAMS * PAGES_PER_STREAM))?;
     rate(engine, STREAMS, 0..DECODED, DECODED)?;
     for (work, streams, positions, chunk) in [
         ("prefill 512", 1, 0..CHUNK, CHUNK),

@@ -7,7 +7,7 @@ pub const PAGE_TOKENS: usize = 64;
 
 /// The kinds of memory in which an engine keeps what it has read of a sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Pool {
+pub enum CachePool {
     /// Each holds the keys and values of every full-attention layer for [`PAGE_TOKENS`] positions.
     Pages,
     /// The same for every layer that attends within a window.
@@ -16,7 +16,7 @@ pub enum Pool {
     States,
 }
 
-impl Pool {
+impl CachePool {
     pub const ALL: [Self; 3] = [Self::Pages, Self::WindowPages, Self::States];
 }
 
@@ -40,7 +40,7 @@ pub struct Batch {
     chunks: Vec<Chunk>,
 }
 
-/// Consecutive tokens of one sequence: part of a prompt, or a token being decoded and any guessed after it.
+/// Consecutive tokens of one sequence: part of a prompt, or a token being decoded and any drafted after it.
 #[derive(Debug)]
 pub struct Chunk {
     pub rows: Range<usize>,
@@ -157,11 +157,24 @@ impl Batch {
     }
 
     /// The pages or the window pages of `chunk`, after the index of the first within its sequence.
-    pub(crate) fn pages_in(&self, pool: Pool, chunk: &Chunk) -> (usize, &[PageId]) {
+    pub(crate) fn pages_in(&self, pool: CachePool, chunk: &Chunk) -> (usize, &[PageId]) {
         match pool {
-            Pool::WindowPages => (chunk.first_window_page, self.window_pages(chunk)),
+            CachePool::WindowPages => (chunk.first_window_page, self.window_pages(chunk)),
             _ => (0, self.pages(chunk)),
         }
+    }
+
+    /// The items of `pool` that the chunks write to.
+    pub(crate) fn written(&self, pool: CachePool) -> Vec<PageId> {
+        if pool == CachePool::States {
+            let saved = self.saves.iter().map(|&(_, to)| to);
+            return self.chunks.iter().filter_map(|chunk| chunk.state).chain(saved).collect();
+        }
+        let pages = self.chunks.iter().flat_map(|chunk| {
+            let (first, pages) = self.pages_in(pool, chunk);
+            &pages[chunk.position / PAGE_TOKENS - first..]
+        });
+        pages.copied().collect()
     }
 
     /// The positions at which `chunk` saves its state, ascending, and where to.

@@ -3,7 +3,7 @@
 use crate::backend::Backend;
 use crate::families::{self, Loader};
 use crate::layers::{Activations, Model};
-use crate::{Batch, ModelFiles, PAGE_TOKENS, PageId, Pool, Result, Selected, Selection};
+use crate::{Batch, CachePool, ModelFiles, PAGE_TOKENS, PageId, Result, Selected, Selection};
 
 /// A size is zero if the model has no layers of that kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,11 +21,11 @@ pub struct ModelShape {
 
 impl ModelShape {
     /// The size of one item of `pool`.
-    pub fn bytes(&self, pool: Pool) -> usize {
+    pub fn bytes(&self, pool: CachePool) -> usize {
         match pool {
-            Pool::Pages => self.page_bytes,
-            Pool::WindowPages => self.window_page_bytes,
-            Pool::States => self.state_bytes,
+            CachePool::Pages => self.page_bytes,
+            CachePool::WindowPages => self.window_page_bytes,
+            CachePool::States => self.state_bytes,
         }
     }
 
@@ -37,8 +37,11 @@ impl ModelShape {
             let has_window = !batch.window_pages(chunk).is_empty() && chunk.first_window_page <= first_needed;
             assert!(has_window || self.window == 0, "a chunk needs the pages of its whole window");
             assert!(chunk.state.is_some() || self.state_bytes == 0, "a chunk needs a state");
-            let saves_elsewhere = batch.saves(chunk).iter().all(|(_, to)| chunk.state != Some(*to));
-            assert!(saves_elsewhere, "a state cannot be saved onto itself");
+        }
+        for pool in CachePool::ALL.into_iter().filter(|&pool| self.bytes(pool) > 0) {
+            let mut written = batch.written(pool);
+            written.sort_unstable();
+            assert!(written.array_windows().all(|[a, b]| a != b), "a batch writes an item of {pool:?} twice");
         }
     }
 }
@@ -47,9 +50,9 @@ impl ModelShape {
 pub trait Storage {
     /// Fills `out`, which has the size of an item. Past its first `tokens` tokens a page holds what other
     /// sequences left there, so that part is zero in `out`.
-    fn read_item(&mut self, pool: Pool, id: PageId, tokens: usize, out: &mut [u8]) -> Result<()>;
+    fn read_item(&mut self, pool: CachePool, id: PageId, tokens: usize, out: &mut [u8]) -> Result<()>;
 
-    fn write_item(&mut self, pool: Pool, id: PageId, bytes: &[u8]) -> Result<()>;
+    fn write_item(&mut self, pool: CachePool, id: PageId, bytes: &[u8]) -> Result<()>;
 }
 
 /// Call an engine from the thread that loaded it: that thread is the first of its compute threads.
@@ -63,13 +66,13 @@ pub trait Engine {
     fn spare_device_memory(&self) -> Result<u64>;
 
     /// Makes room for items `0..count`, dropping any from before. Host memory is taken only once written.
-    fn reserve(&mut self, pool: Pool, count: usize) -> Result<()>;
+    fn reserve(&mut self, pool: CachePool, count: usize) -> Result<()>;
 
     /// Afterwards the page `to` starts with the first `tokens` tokens of `from`. A state is copied whole.
-    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, tokens: usize) -> Result<()>;
+    fn copy(&mut self, pool: CachePool, from: PageId, to: PageId, tokens: usize) -> Result<()>;
 
     /// Gives an item's memory back to the system, until it is next written.
-    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()>;
+    fn discard(&mut self, pool: CachePool, id: PageId) -> Result<()>;
 
     /// `None` for the reference backend, whose items have no layout.
     fn storage(&mut self) -> Option<&mut dyn Storage>;
@@ -121,18 +124,18 @@ impl<B: Backend> Engine for Loaded<B> {
         self.backend.spare_device_memory()
     }
 
-    fn reserve(&mut self, pool: Pool, count: usize) -> Result<()> {
+    fn reserve(&mut self, pool: CachePool, count: usize) -> Result<()> {
         let Self { backend, model, .. } = self;
         match pool {
             _ if self.shape.bytes(pool) == 0 => Ok(()),
-            Pool::Pages | Pool::WindowPages => {
+            CachePool::Pages | CachePool::WindowPages => {
                 backend.reserve_pages(pool, &model.attention_layers(pool), count)
             }
-            Pool::States => backend.reserve_states(&model.recurrent_layers(), count),
+            CachePool::States => backend.reserve_states(&model.recurrent_layers(), count),
         }
     }
 
-    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, tokens: usize) -> Result<()> {
+    fn copy(&mut self, pool: CachePool, from: PageId, to: PageId, tokens: usize) -> Result<()> {
         if from == to || self.shape.bytes(pool) == 0 {
             Ok(())
         } else {
@@ -140,7 +143,7 @@ impl<B: Backend> Engine for Loaded<B> {
         }
     }
 
-    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
+    fn discard(&mut self, pool: CachePool, id: PageId) -> Result<()> {
         if self.shape.bytes(pool) == 0 { Ok(()) } else { self.backend.discard(pool, id) }
     }
 

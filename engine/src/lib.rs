@@ -15,7 +15,7 @@ mod rope;
 mod top;
 
 pub use backend::cpu::{Ceilings, ceilings};
-pub use batch::{Batch, Chunk, PAGE_TOKENS, PageId, Pool};
+pub use batch::{Batch, CachePool, Chunk, PAGE_TOKENS, PageId};
 pub use device::{Device, Devices, Kernels, Threads, load};
 pub use engine::{Engine, ModelShape, Storage};
 pub use error::{Error, Result};

@@ -96,7 +96,7 @@ pub struct ModelFlags {
     /// Requests that each replica runs at once
     #[arg(long, env = "REPRISE_PARALLEL", value_name = "SLOTS", default_value_t = DEFAULT_SLOTS, value_parser = slots)]
     pub parallel: usize,
-    /// The most tokens that a step on the CPU guesses ahead from earlier text; replies are the same with 0
+    /// The most tokens that a step on the CPU drafts from earlier text (speculative decoding); replies are the same with 0
     #[arg(long, env = "REPRISE_DRAFT_MAX", value_name = "TOKENS", default_value_t = 7, value_parser = clap::value_parser!(u8).range(..64))]
     pub draft_max: u8,
     /// Copies of the model in each worker, each with its own threads and cache; auto is one for each NUMA

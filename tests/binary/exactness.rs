@@ -46,11 +46,11 @@ fn requests_that_overflow_the_cache_together_all_finish_as_they_would_alone() {
 }
 
 #[test]
-fn guessing_ahead_changes_neither_a_reply_nor_where_the_next_turn_resumes() {
+fn speculative_decoding_changes_neither_a_reply_nor_where_the_next_turn_resumes() {
     // Two tokens, one of them likelier, so that the reply often repeats itself and often does not.
     let settings = json!({"temperature": 20, "seed": 7, "n_probs": 5, "logit_bias": [[10, 100], [11, 70]], "top_k": 2, "min_p": 0, "top_p": 1});
     for model in FAMILIES.into_iter().chain(["tests/fixtures/qwen3-5", "tests/fixtures/gemma4-2"]) {
-        let [guessing, plain] = [7, 0].map(|most| {
+        let [speculative, plain] = [7, 0].map(|most| {
             let server = Server::serve(&format!("--model {model} --metrics --draft-max {most}"));
             let reply = server.client.complete(&tokens(1, 30), 150, settings.clone());
             let written = reply["tokens"].as_array().unwrap().iter().map(|id| id.as_u64().unwrap());
@@ -61,7 +61,7 @@ fn guessing_ahead_changes_neither_a_reply_nor_where_the_next_turn_resumes() {
             assert_eq!(0 < count("accepted") && count("accepted") < count("drafted"), most > 0, "{model}");
             (reply["completion_probabilities"].clone(), next)
         });
-        assert!(guessing == plain && plain.1.1 == 179, "{model}");
+        assert!(speculative == plain && plain.1.1 == 179, "{model}");
     }
 }
 

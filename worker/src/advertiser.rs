@@ -45,7 +45,7 @@ impl Advertiser {
         }
     }
 
-    /// For changes to a shelf, which knows nothing of load.
+    /// For changes to an offload tier, which knows nothing of load.
     pub fn publish_entries(&self, replica: usize, changes: Changes) {
         if !is_empty(&changes) {
             let replica = &mut self.lock()[replica];

@@ -8,7 +8,7 @@ use tonic::Status;
 use tracing::{error, info};
 
 use crate::advertiser::Advertiser;
-use crate::pulse::Pulse;
+use crate::watchdog::Watchdog;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -41,14 +41,15 @@ pub fn draining() -> Status {
 /// Sends heartbeats and looks for stuck replicas, for as long as the worker exists.
 pub fn monitor(
     advertiser: &Arc<Advertiser>,
-    pulses: Vec<Pulse>,
+    watchdogs: Vec<Watchdog>,
     stall_timeout: Duration,
 ) -> watch::Sender<Condition> {
     let condition = watch::Sender::<Condition>::default();
     let (advertiser, reported) = (Arc::downgrade(advertiser), condition.clone());
     tokio::spawn(async move {
         while Weak::upgrade(&advertiser).map(|advertiser| advertiser.heartbeat()).is_some() {
-            let stuck = pulses.iter().position(|pulse| pulse.overdue(Instant::now()) > stall_timeout);
+            let stuck =
+                watchdogs.iter().position(|watchdog| watchdog.overdue(Instant::now()) > stall_timeout);
             let changed = |condition: &mut Condition| {
                 std::mem::replace(&mut condition.stuck, stuck.is_some()) != stuck.is_some()
             };

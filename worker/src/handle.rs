@@ -9,9 +9,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 use tracing::info;
 
-use crate::pulse::Pulse;
 use crate::replica::{Job, Replica};
 use crate::tiers::{Level, Tiers, WriteBehind, hand_over};
+use crate::watchdog::Watchdog;
 
 /// Bounds the memory and the time that leaving takes.
 const MAX_BEQUEATHED_TOKENS: usize = 16 << 20;
@@ -27,20 +27,20 @@ pub struct ReplicaInfo {
 pub struct ReplicaHandle {
     pub info: ReplicaInfo,
     pub tiers: Tiers,
-    pub pulse: Pulse,
+    pub watchdog: Watchdog,
     write_behind: Option<WriteBehind>,
     places: Arc<Semaphore>,
 }
 
 impl ReplicaHandle {
     pub async fn new(info: ReplicaInfo, tiers: Tiers) -> Self {
-        let write_behind = (!tiers.shelves.is_empty()).then(|| WriteBehind::start(tiers.clone()));
-        let pulse = Pulse::default();
-        let for_replica = (write_behind.clone(), pulse.clone());
+        let write_behind = (!tiers.offload_tiers.is_empty()).then(|| WriteBehind::start(tiers.clone()));
+        let watchdog = Watchdog::default();
+        let for_replica = (write_behind.clone(), watchdog.clone());
         // A replica that has stopped already reports that by itself.
-        let _ = tiers.mailbox.post(|replica| (replica.write_behind, replica.pulse) = for_replica).await;
+        let _ = tiers.mailbox.post(|replica| (replica.write_behind, replica.watchdog) = for_replica).await;
         let places = Arc::new(Semaphore::new(info.slots + MAX_WAITING as usize));
-        Self { info, tiers, pulse, write_behind, places }
+        Self { info, tiers, watchdog, write_behind, places }
     }
 
     pub fn take_place(&self) -> Result<OwnedSemaphorePermit, Status> {
@@ -49,8 +49,8 @@ impl ReplicaHandle {
     }
 
     pub async fn submit(&self, job: Job, source: Option<Source>) -> Result<(), Status> {
-        self.pulse.expect(Instant::now());
-        if source.is_none() && self.tiers.shelves.is_empty() {
+        self.watchdog.expect(Instant::now());
+        if source.is_none() && self.tiers.offload_tiers.is_empty() {
             return self.tiers.mailbox.post(|replica| replica.submit(job)).await;
         }
         // A task of its own, so that a transfer is never dropped half way.
@@ -77,7 +77,7 @@ impl ReplicaHandle {
         });
         let (replica, trails) = (source.replica, trails.await.unwrap_or_default());
         let flushed = async {
-            let has_disk = self.tiers.shelves.iter().any(|shelf| shelf.level() == Level::Disk);
+            let has_disk = self.tiers.offload_tiers.iter().any(|tier| tier.level() == Level::Disk);
             if let Some(write_behind) = self.write_behind.as_ref().filter(|_| has_disk) {
                 // Oldest first, so that the newest are the last that the disk gives up.
                 write_behind.flush(trails.iter().rev().cloned()).await;

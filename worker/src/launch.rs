@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use reprise_engine::{Device, Devices, Pool};
+use reprise_engine::{CachePool, Device, Devices};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tracing::{info, warn};
 
@@ -19,7 +19,7 @@ use crate::replica::Replica;
 use crate::scheduler::{Limits, Scheduler};
 use crate::service::Worker;
 use crate::tiers::{
-    CONCURRENT_TRANSFERS, Dialer, Directory, HostMemory, Identity, Level, Medium, Shelf, Tiers,
+    CONCURRENT_TRANSFERS, Dialer, Directory, HostMemory, Identity, Level, Medium, OffloadTier, Tiers,
 };
 use crate::{Error, Model};
 
@@ -32,7 +32,7 @@ pub struct Config {
     /// Whether the process's CPUs were set aside for it, so that threads may be pinned to them.
     pub owns_cpus: bool,
     pub slots: usize,
-    /// The most tokens that a step guesses ahead.
+    /// The most tokens that a step drafts for speculative decoding.
     pub draft_tokens: usize,
     pub context_size: Option<usize>,
     /// For each worker.
@@ -152,19 +152,19 @@ impl Plan {
                 });
                 advertiser.publish_entries(index, changes);
             });
-            Shelf::open(medium, limit, identity.clone(), footprint, advertise).map(Arc::new)
+            OffloadTier::open(medium, limit, identity.clone(), footprint, advertise).map(Arc::new)
         };
         let host = (self.config.host_bytes > 0).then(|| {
             open(Box::<HostMemory>::default(), self.config.host_bytes).expect("host memory starts empty")
         });
         let disk = self.config.disk.as_ref().map(|DiskConfig { root, bytes }| {
-            let shelf = Directory::claim(root, &identity.label()).and_then(|own| open(Box::new(own), *bytes));
-            shelf.map_err(|cause| Error::CacheDirectory { path: root.clone(), cause })
+            let tier = Directory::claim(root, &identity.label()).and_then(|own| open(Box::new(own), *bytes));
+            tier.map_err(|cause| Error::CacheDirectory { path: root.clone(), cause })
         });
         let [restores, exports] = [(); 2].map(|()| Arc::new(Semaphore::new(CONCURRENT_TRANSFERS)));
-        let (shelves, dialer) =
+        let (offload_tiers, dialer) =
             (host.into_iter().chain(disk.transpose()?).collect(), self.config.dialer.clone());
-        Ok(Tiers { mailbox, footprint, model_id, numerics_id, shelves, dialer, restores, exports })
+        Ok(Tiers { mailbox, footprint, model_id, numerics_id, offload_tiers, dialer, restores, exports })
     }
 
     fn load(self, mailbox: Mailbox) -> Result<(Replica, ReplicaInfo, Tiers), Error> {
@@ -179,12 +179,12 @@ impl Plan {
             None => Budget::on_gpu(engine.spare_device_memory()?, config.cache_bytes),
         };
         let is_on_gpu = matches!(device, Device::Cuda(_));
-        // A GPU's logits depend on the batch, so guessing would change its replies.
+        // A GPU's logits depend on the batch, so speculative decoding would change its replies.
         let draft_tokens = if is_on_gpu { 0 } else { config.draft_tokens };
         let limits = Limits { draft_tokens, ..Limits::new(config.slots, is_on_gpu) };
         let footprint = Footprint::new(shape, limits.prefill_tokens);
         let capacity = budget.capacity(footprint, shape.trained_context, config.context_size)?;
-        for pool in Pool::ALL.into_iter().filter(|&pool| footprint.has(pool)) {
+        for pool in CachePool::ALL.into_iter().filter(|&pool| footprint.has(pool)) {
             engine.reserve(pool, capacity.bytes / footprint.bytes(pool))?;
         }
         let cache =
@@ -202,7 +202,7 @@ impl Plan {
             let (slots, context) = (info.slots, info.context_size);
             info!("replica {index} on {placement}: {slots} slots, a context of {context} tokens");
             info!("replica {index} has {}", footprint.describe(capacity.bytes));
-            tiers.shelves.iter().for_each(|shelf| info!("replica {index} has {}", shelf.describe()));
+            tiers.offload_tiers.iter().for_each(|tier| info!("replica {index} has {}", tier.describe()));
             if info.context_size > shape.trained_context {
                 warn!(
                     "the model was trained on {} tokens, and may write badly past that",

@@ -14,7 +14,6 @@ mod launch;
 mod mailbox;
 mod model;
 mod placement;
-mod pulse;
 mod record;
 mod replica;
 mod reply;
@@ -22,6 +21,7 @@ pub mod sampler;
 pub mod scheduler;
 mod service;
 mod tiers;
+mod watchdog;
 
 pub use condition::Condition;
 pub use error::Error;

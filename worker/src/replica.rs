@@ -10,14 +10,14 @@ use tokio::sync::mpsc;
 use tonic::Status;
 
 use crate::advertiser::Advertiser;
-use crate::cache::{Cache, Chore, Item, Namespace, Parcel, Speeds};
+use crate::cache::{Cache, CacheChunk, Chore, Item, Namespace, Speeds};
 use crate::mailbox::{Call, stopped};
-use crate::pulse::Pulse;
 use crate::record::Trace;
 use crate::reply::Reply;
 use crate::sampler::{Logits, Sampler};
 use crate::scheduler::{Scheduler, Step, Tenant};
 use crate::tiers::{WriteBehind, not_cached};
+use crate::watchdog::Watchdog;
 
 pub struct Job {
     pub tenant: Tenant,
@@ -39,7 +39,7 @@ pub struct Replica {
     step: Step,
     pub speeds: Speeds,
     pub write_behind: Option<WriteBehind>,
-    pub pulse: Pulse,
+    pub watchdog: Watchdog,
     /// Owners of whom nothing may stay cached.
     pub retired: HashSet<Owner>,
     is_leaving: bool,
@@ -67,7 +67,7 @@ impl Replica {
             step,
             speeds,
             write_behind: None,
-            pulse: Pulse::default(),
+            watchdog: Watchdog::default(),
             retired: HashSet::new(),
             is_leaving: false,
             failure: None,
@@ -80,9 +80,9 @@ impl Replica {
     pub fn run(mut self, mut calls: mpsc::Receiver<Call>) -> reprise_engine::Result<()> {
         loop {
             if self.scheduler.is_idle() {
-                self.pulse.rest();
+                self.watchdog.rest();
                 let Some(call) = calls.blocking_recv() else { return Ok(()) };
-                self.pulse.begin(0, Instant::now());
+                self.watchdog.begin(0, Instant::now());
                 call(&mut self);
             }
             for _ in 0..calls.len() {
@@ -127,16 +127,16 @@ impl Replica {
         &mut self,
         namespace: &Namespace,
         tokens: &[u32],
-        parcel: &Parcel,
+        cache_chunk: &CacheChunk,
         mut bytes: &[u8],
     ) -> Result<(), Status> {
         let shape = self.engine.shape();
         self.engine.storage().ok_or_else(|| Status::unimplemented("the backend cannot take pages in"))?;
         let no_room = || Status::resource_exhausted("running requests leave no room");
-        let ids = self.cache().receive(namespace, tokens, parcel).ok_or_else(no_room)?;
+        let ids = self.cache().receive(namespace, tokens, cache_chunk).ok_or_else(no_room)?;
         let written = do_chores(&mut *self.engine, self.scheduler.cache.take_chores()).and_then(|()| {
             let storage = self.engine.storage().expect("it had one above");
-            parcel.items.iter().zip(ids).try_for_each(|(item, id)| {
+            cache_chunk.items.iter().zip(ids).try_for_each(|(item, id)| {
                 storage.write_item(
                     item.pool,
                     id,
@@ -176,7 +176,7 @@ impl Replica {
             return Ok(());
         }
         let started = Instant::now();
-        self.pulse.begin(self.step.batch.tokens().len(), started);
+        self.watchdog.begin(self.step.batch.tokens().len(), started);
         self.scheduler
             .running_mut()
             .for_each(|(sequence, done)| Reply::mark_running(sequence, done, started));
@@ -214,7 +214,7 @@ impl Replica {
 
     fn measure_speed(&mut self, elapsed: Duration) {
         let tokens = self.step.batch.tokens().len();
-        self.pulse.measure(tokens, elapsed);
+        self.watchdog.measure(tokens, elapsed);
         self.speeds.measure(tokens, elapsed);
     }
 

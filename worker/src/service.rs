@@ -43,8 +43,8 @@ impl Worker {
         advertiser: Arc<Advertiser>,
         stall_timeout: Duration,
     ) -> Self {
-        let pulses = replicas.iter().map(|replica| replica.pulse.clone()).collect();
-        let condition = monitor(&advertiser, pulses, stall_timeout);
+        let watchdogs = replicas.iter().map(|replica| replica.watchdog.clone()).collect();
+        let condition = monitor(&advertiser, watchdogs, stall_timeout);
         let context_size =
             replicas.iter().map(|replica| replica.info.context_size).fold(usize::MAX, usize::min);
         Self {

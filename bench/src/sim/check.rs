@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use reprise_engine::{PAGE_TOKENS, Pool};
+use reprise_engine::{CachePool, PAGE_TOKENS};
 use serde::Serialize;
 
 use super::chats::Chats;
@@ -93,7 +93,7 @@ async fn describe(live: &Live<'_>, flags: &Flags, gpu: bool) -> Result<Cluster, 
     let mut hardware = Hardware { slots: first.slots.max(1) as usize, scale: 1, ..flags.hardware(costs)? };
     let (footprint, pages) = (hardware.footprint(), first.cache_capacity_tokens as usize / PAGE_TOKENS);
     hardware.cache_bytes =
-        pages.saturating_mul(footprint.bytes(Pool::Pages)).max(footprint.budget_for(CONTEXT_TOKENS));
+        pages.saturating_mul(footprint.bytes(CachePool::Pages)).max(footprint.budget_for(CONTEXT_TOKENS));
     Ok(Cluster {
         hardware,
         workers: replicas.len(),

@@ -53,7 +53,7 @@ impl Disk {
     /// bytes that were new.
     pub fn write(&mut self, sequence: &HashedPrompt, anchors: &[usize]) -> usize {
         let (is_dense, before) = (self.footprint.is_dense(), self.bytes);
-        let page_bytes = self.footprint.bytes(reprise_engine::Pool::Pages);
+        let page_bytes = self.footprint.bytes(reprise_engine::CachePool::Pages);
         for &anchor in anchors {
             let entry = sequence.entry(anchor);
             let bytes = page_bytes + self.footprint.checkpoint_bytes();

@@ -145,8 +145,11 @@ impl Worker {
 
     fn receive(&mut self, prompt: &[u32], fetch: Fetch) {
         let (cache, tokens) = (&mut self.scheduler.cache, &prompt[..fetch.position]);
-        let parcels = self.footprint.parcels_of(fetch.bytes, fetch.first_page, fetch.position);
-        if !parcels.iter().all(|parcel| cache.receive(&self.namespace, tokens, parcel).is_some()) {
+        let cache_chunks = self.footprint.chunks_of(fetch.bytes, fetch.first_page, fetch.position);
+        if !cache_chunks
+            .iter()
+            .all(|cache_chunk| cache.receive(&self.namespace, tokens, cache_chunk).is_some())
+        {
             cache.abandon(&self.namespace, tokens);
         }
         self.copy_bytes += fetch.bytes;

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use reprise_engine::{Batch, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, Selected, Selection};
+use reprise_engine::{
+    Batch, CachePool, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Selected, Selection,
+};
 
 use crate::{GPU, Result, load, tokens};
 
@@ -60,7 +62,7 @@ pub fn reuse(engine: &mut dyn Engine) -> Result<()> {
 
     for cached in [100, LENGTH - 1] {
         let (shared, first_own) = (cached / PAGE_TOKENS, PAGES_PER_STREAM as u32);
-        engine.copy(Pool::Pages, PageId(shared as u32), PageId(first_own), cached % PAGE_TOKENS)?;
+        engine.copy(CachePool::Pages, PageId(shared as u32), PageId(first_own), cached % PAGE_TOKENS)?;
         let mut rest = Batch::default();
         let pages = (0..shared as u32).chain(first_own..).map(PageId);
         rest.push(&tokens(engine, 0, cached..LENGTH), cached, pages, 1);

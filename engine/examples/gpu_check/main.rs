@@ -13,7 +13,7 @@ mod scaling;
 mod speed;
 
 use model::{MIXES, Q4_K_M, Sizes};
-use reprise_engine::{Device, Engine, ModelFiles, Pool, Threads};
+use reprise_engine::{CachePool, Device, Engine, ModelFiles, Threads};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -28,7 +28,7 @@ const WHOLE_BY_DEFAULT: [&str; 3] = ["BF16", "Q8_0", "Q4_K_M"];
 
 fn load(files: &ModelFiles, device: Device, pages: usize) -> Result<Box<dyn Engine>> {
     let mut engine = reprise_engine::load(files, device, &Threads::Unpinned(1), &|_| ())?;
-    engine.reserve(Pool::Pages, pages)?;
+    engine.reserve(CachePool::Pages, pages)?;
     Ok(engine)
 }
 

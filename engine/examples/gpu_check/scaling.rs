@@ -1,6 +1,6 @@
 //! How the CPU backend scales, since a GPU host also has many cores.
 
-use reprise_engine::{ModelFiles, PAGE_TOKENS, PageId, Pool, Threads};
+use reprise_engine::{CachePool, ModelFiles, PAGE_TOKENS, PageId, Threads};
 
 use crate::Result;
 use crate::speed::rate;
@@ -21,10 +21,11 @@ pub fn measure(files: &ModelFiles) -> Result<()> {
     for threads in (0..).map(|power| 1 << power).take_while(|&threads| threads < cpus).chain([cpus]) {
         let engine = &mut *reprise_engine::load(files, "cpu".parse()?, &Threads::Unpinned(threads), &|_| ())?;
         let pages = LONG / PAGE_TOKENS + 1;
-        engine.reserve(Pool::Pages, pages)?;
+        engine.reserve(CachePool::Pages, pages)?;
         // Pages that were never written would all be one page of zeros to the processor's cache.
         rate(engine, 1, 0..PAGE_TOKENS, PAGE_TOKENS)?;
-        (1..pages as u32).try_for_each(|to| engine.copy(Pool::Pages, PageId(0), PageId(to), PAGE_TOKENS))?;
+        (1..pages as u32)
+            .try_for_each(|to| engine.copy(CachePool::Pages, PageId(0), PageId(to), PAGE_TOKENS))?;
 
         print!("{threads:>7}");
         for (column, (_, streams, positions, chunk)) in work.iter().cloned().enumerate() {

@@ -1,10 +1,10 @@
 //! The parts of models beyond dense transformers, and the operations on them.
 
 use super::{Backend, Norm};
-use crate::{Batch, PageId, Pool, Result};
+use crate::{Batch, CachePool, PageId, Result};
 
 /// What an attention layer looks at.
-pub struct Focus<B: Backend> {
+pub struct AttentionOptions<B: Backend> {
     /// The most positions that a query sees. Such a layer has its keys and values in the window pages.
     pub window: Option<usize>,
     /// For each query head, the score of a key that is always there and has no value.
@@ -16,11 +16,11 @@ pub struct Focus<B: Backend> {
     pub borrows: bool,
 }
 
-impl<B: Backend> Focus<B> {
+impl<B: Backend> AttentionOptions<B> {
     pub const PLAIN: Self = Self { window: None, sinks: None, sharpness: 1.0, borrows: false };
 
-    pub fn pool(&self) -> Pool {
-        if self.window.is_some() { Pool::WindowPages } else { Pool::Pages }
+    pub fn pool(&self) -> CachePool {
+        if self.window.is_some() { CachePool::WindowPages } else { CachePool::Pages }
     }
 }
 
@@ -33,7 +33,7 @@ pub struct Mlp<B: Backend> {
 
 pub enum Activation<Matrix> {
     SquaredRelu,
-    /// [`Curve::Gelu`] of up.
+    /// [`ActivationFunction::Gelu`] of up.
     Gelu,
     /// gelu(`gate` · x) × up
     GeluGated {
@@ -53,7 +53,7 @@ pub enum Activation<Matrix> {
 
 /// A function of one value.
 #[derive(Clone, Copy)]
-pub enum Curve {
+pub enum ActivationFunction {
     /// x times this.
     Scaled(f32),
     /// c × tanh(x / c)
@@ -176,10 +176,10 @@ pub trait Extended<B: Backend> {
     fn reserve_states(&mut self, layers: &[Recurrence], count: usize) -> Result<()>;
 
     /// Copies a state, or at least the first `tokens` tokens of a page.
-    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, tokens: usize) -> Result<()>;
+    fn copy(&mut self, pool: CachePool, from: PageId, to: PageId, tokens: usize) -> Result<()>;
 
     /// Gives the memory back, for the other pools to use.
-    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()>;
+    fn discard(&mut self, pool: CachePool, id: PageId) -> Result<()>;
 
     /// `out` = norm(`x`), where runs of columns of these `widths` are normalised apart.
     /// Any columns after the last run are copied as they are.
@@ -191,12 +191,18 @@ pub trait Extended<B: Backend> {
     /// `residual` += `x`
     fn add(&mut self, x: &B::Rows, residual: &mut B::Rows) -> Result<()>;
 
-    /// `x` = `curve`(`x`)
-    fn bend(&mut self, curve: Curve, x: &mut B::Rows) -> Result<()>;
+    /// `x` = `function`(`x`)
+    fn apply_activation(&mut self, function: ActivationFunction, x: &mut B::Rows) -> Result<()>;
 
-    /// `x` ×= `curve` of as many columns of `gates`, from the `first` on. If `gates` has a single column,
+    /// `x` ×= `function` of as many columns of `gates`, from the `first` on. If `gates` has a single column,
     /// that serves every column of `x`.
-    fn gate(&mut self, curve: Curve, gates: &B::Rows, first: usize, x: &mut B::Rows) -> Result<()>;
+    fn gate(
+        &mut self,
+        function: ActivationFunction,
+        gates: &B::Rows,
+        first: usize,
+        x: &mut B::Rows,
+    ) -> Result<()>;
 
     /// `out` = what `mlp` makes of norm(`x`), before its `down`.
     fn activate(&mut self, x: &B::Rows, norm: &Norm<B>, mlp: &Mlp<B>, out: &mut B::Rows) -> Result<()>;
@@ -217,7 +223,7 @@ pub trait Extended<B: Backend> {
     fn attend(
         &mut self,
         layer: usize,
-        focus: &Focus<B>,
+        options: &AttentionOptions<B>,
         qkv: &B::Rows,
         angles: &B::Rows,
         batch: &Batch,

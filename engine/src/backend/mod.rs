@@ -11,7 +11,7 @@ mod quantized;
 
 use self::extended::Extended;
 use crate::files::Tensor;
-use crate::{Batch, Pool, Result, Selected, Selection, Storage};
+use crate::{Batch, CachePool, Result, Selected, Selection, Storage};
 
 /// Root-mean-square normalisation.
 pub struct Norm<B: Backend> {
@@ -77,7 +77,7 @@ pub trait Backend: Extended<Self> + Sized {
         Ok(0)
     }
 
-    fn reserve_pages(&mut self, pool: Pool, layers: &[Heads], count: usize) -> Result<()>;
+    fn reserve_pages(&mut self, pool: CachePool, layers: &[Heads], count: usize) -> Result<()>;
 
     fn storage(&mut self) -> Option<&mut dyn Storage> {
         None

@@ -7,7 +7,7 @@ use super::loader::Linear;
 use super::rotation::Rotation;
 use super::{Loader, parts};
 use crate::backend::Backend;
-use crate::backend::extended::{Activation, Focus};
+use crate::backend::extended::{Activation, AttentionOptions};
 use crate::layers::{Attention, FeedForward, Join, Layer, Mixer, Model, RunNorm};
 use crate::{Error, Result};
 
@@ -28,9 +28,10 @@ pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
 
     let layers = (0..count).map(|index| {
         let scope = loader.layer("model", index);
-        let focus = Focus { window: window(loader, index)?, sharpness, ..Focus::PLAIN };
+        let options =
+            AttentionOptions { window: window(loader, index)?, sharpness, ..AttentionOptions::PLAIN };
         let projections = parts::projections(loader, &config, &scope.within("self_attn"))?;
-        let attention = attention(loader, &config, &scope, &projections, 2, focus)?;
+        let attention = attention(loader, &config, &scope, &projections, 2, options)?;
         Ok(Layer::new(Some(Mixer::Attention(attention)), Some(feed_forward(loader, &config, &scope)?)))
     });
     let layers = layers.collect::<Result<_>>()?;
@@ -62,19 +63,19 @@ pub fn attention<B: Backend>(
     scope: &Scope,
     projections: &[Linear],
     normalized: usize,
-    focus: Focus<B>,
+    options: AttentionOptions<B>,
 ) -> Result<Attention<B>> {
     let own = scope.within("self_attn");
     let norm = loader.norm(&scope.name("input_layernorm", "attn_norm"), config.width, config.epsilon)?;
     Ok(Attention {
         head_norms: Some(parts::head_norms(loader, config, &own, normalized)?),
-        rope: usize::from(focus.window.is_some()),
+        rope: usize::from(options.window.is_some()),
         output_norm: Some(result_norm(
             loader,
             config,
             &scope.name("post_attention_layernorm", "post_attention_norm"),
         )?),
-        ..parts::attention(loader, config, &own, norm, projections, focus)?
+        ..parts::attention(loader, config, &own, norm, projections, options)?
     })
 }
 

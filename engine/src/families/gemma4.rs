@@ -6,7 +6,7 @@ use serde_json::json;
 use super::config::{Config, Scope};
 use super::{Loader, gemma3, parts};
 use crate::Result;
-use crate::backend::extended::{Activation, Focus};
+use crate::backend::extended::{Activation, AttentionOptions};
 use crate::backend::{Backend, Heads};
 use crate::layers::{Attention, FeedForward, Injection, Join, Layer, LayerInputs, Mixer, Model};
 
@@ -35,9 +35,10 @@ pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
     let layers = (0..count).map(|index| {
         let scope = loader.layer("model", index);
         let window = if index + 1 == count { None } else { gemma3::window(loader, index)? };
-        let focus = Focus { window, borrows: count - index <= borrowing, ..Focus::PLAIN };
+        let options =
+            AttentionOptions { window, borrows: count - index <= borrowing, ..AttentionOptions::PLAIN };
         Ok(Layer {
-            mixer: Some(Mixer::Attention(attention(loader, &config, &scope, focus, &mut kinds)?)),
+            mixer: Some(Mixer::Attention(attention(loader, &config, &scope, options, &mut kinds)?)),
             feed_forward: Some(feed_forward(loader, &config, &scope)?),
             injection: input_width
                 .map(|width| injection(loader, &config, &scope, index, width))
@@ -58,16 +59,16 @@ fn attention<B: Backend>(
     loader: &mut Loader<'_, B>,
     config: &Config,
     scope: &Scope,
-    mut focus: Focus<B>,
+    mut options: AttentionOptions<B>,
     kinds: &mut Kinds,
 ) -> Result<Attention<B>> {
     let own = scope.within("self_attn");
     let [query, key, value] =
         ["q", "k", "v"].map(|part| own.name(&format!("{part}_proj"), &format!("attn_{part}")));
-    let kind = &mut kinds[usize::from(focus.window.is_some())];
+    let kind = &mut kinds[usize::from(options.window.is_some())];
     let heads = match *kind {
         Some(heads) => heads,
-        None if focus.borrows => {
+        None if options.borrows => {
             return Err(loader.files.malformed("a layer shares keys and values that no earlier layer has"));
         }
         None => {
@@ -77,7 +78,7 @@ fn attention<B: Backend>(
         }
     };
     let mut projections = vec![loader.linear(&query, heads.query_width(), config.width)?];
-    if focus.borrows {
+    if options.borrows {
         // Published checkpoints have these all the same.
         [key, value, own.name("k_norm", "attn_k_norm")]
             .iter()
@@ -89,8 +90,8 @@ fn attention<B: Backend>(
             projections.push(loader.linear(name, heads.key_width(), config.width)?);
         }
     }
-    focus.sharpness = 1.0 / heads.scale();
-    gemma3::attention(loader, &Config { heads, ..*config }, scope, &projections, projections.len(), focus)
+    options.sharpness = 1.0 / heads.scale();
+    gemma3::attention(loader, &Config { heads, ..*config }, scope, &projections, projections.len(), options)
 }
 
 fn feed_forward<B: Backend>(

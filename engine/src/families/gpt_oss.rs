@@ -5,7 +5,7 @@ use super::loader::Linear;
 use super::rotation::{Rotation, Scaling};
 use super::{Loader, parts};
 use crate::backend::Backend;
-use crate::backend::extended::{Activation, Focus, Mlp};
+use crate::backend::extended::{Activation, AttentionOptions, Mlp};
 use crate::layers::{Experts, FeedForward, Layer, Mixer, Model};
 use crate::{FileFormat, Result};
 
@@ -29,13 +29,13 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
     let projections = parts::projections(loader, config, &attention)?;
     let sinks = loader.floats(&attention.name("sinks", "attn_sinks.weight"), heads.queries)?;
     let is_windowed = parts::is_windowed(loader, index)?.unwrap_or(index.is_multiple_of(2));
-    let focus = Focus {
+    let options = AttentionOptions {
         window: is_windowed.then(|| loader.size("sliding_window", "attention.sliding_window")).transpose()?,
         sinks: Some(loader.vector(sinks)?),
-        ..Focus::PLAIN
+        ..AttentionOptions::PLAIN
     };
     let norm = loader.norm(&scope.name("input_layernorm", "attn_norm"), width, epsilon)?;
-    let attention = parts::attention(loader, config, &attention, norm, &projections, focus)?;
+    let attention = parts::attention(loader, config, &attention, norm, &projections, options)?;
 
     let norm = loader.norm(&scope.name("post_attention_layernorm", "post_attention_norm"), width, epsilon)?;
     let experts = experts(loader, &scope.within("mlp"), width)?;

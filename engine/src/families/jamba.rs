@@ -5,7 +5,7 @@ use super::rotation::Rotation;
 use super::{Loader, parts};
 use crate::Result;
 use crate::backend::Backend;
-use crate::backend::extended::{Activation, Focus};
+use crate::backend::extended::{Activation, AttentionOptions};
 use crate::layers::{Experts, FeedForward, Layer, Mixer, Model};
 
 pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
@@ -31,7 +31,14 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
     let mixer = if loader.has(&scope.name("self_attn.q_proj.weight", "attn_q.weight")) {
         let attention = scope.within("self_attn");
         let projections = parts::projections(loader, config, &attention)?;
-        Mixer::Attention(parts::attention(loader, config, &attention, norm, &projections, Focus::PLAIN)?)
+        Mixer::Attention(parts::attention(
+            loader,
+            config,
+            &attention,
+            norm,
+            &projections,
+            AttentionOptions::PLAIN,
+        )?)
     } else {
         parts::mamba_1(loader, config, &scope.within("mamba"), norm)?
     };

@@ -7,7 +7,7 @@ use super::loader::Linear;
 use super::rotation::Rotation;
 use super::{Loader, parts};
 use crate::backend::Backend;
-use crate::backend::extended::Focus;
+use crate::backend::extended::AttentionOptions;
 use crate::layers::{FeedForward, Layer, Mixer, Model};
 use crate::{Error, FileFormat, Result};
 
@@ -36,10 +36,11 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
         projections[..2].iter_mut().for_each(|projection| deinterleave(projection, heads.size));
     }
     let norm = loader.norm(&scope.name("input_layernorm", "attn_norm"), width, epsilon)?;
-    let focus = if loader.family == "mistral" { parts::window(loader, config)? } else { Focus::PLAIN };
-    let is_exempt = focus.window.is_some() && parts::is_windowed(loader, index)? == Some(false);
-    let focus = if is_exempt { Focus::PLAIN } else { focus };
-    let attention = parts::attention(loader, config, &attention, norm, &projections, focus)?;
+    let options =
+        if loader.family == "mistral" { parts::window(loader, config)? } else { AttentionOptions::PLAIN };
+    let is_exempt = options.window.is_some() && parts::is_windowed(loader, index)? == Some(false);
+    let options = if is_exempt { AttentionOptions::PLAIN } else { options };
+    let attention = parts::attention(loader, config, &attention, norm, &projections, options)?;
 
     let norm = loader.norm(&scope.name("post_attention_layernorm", "ffn_norm"), width, epsilon)?;
     let mlp = parts::silu_mlp(loader, &scope.within("mlp"), width)?;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::config::{Config, Scope};
 use super::rotation::Rotation;
 use super::{Loader, parts};
-use crate::backend::extended::{Activation, Focus, Mlp, Routing, Weighing};
+use crate::backend::extended::{Activation, AttentionOptions, Mlp, Routing, Weighing};
 use crate::backend::{Backend, Norm};
 use crate::layers::{Experts, FeedForward, Latent, Layer, Mixer, Model};
 use crate::{Error, Result};
@@ -53,7 +53,7 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, scope: &Scope)
             scope,
             norm,
             &projections,
-            Focus::PLAIN,
+            AttentionOptions::PLAIN,
         )?));
     } else if loader.has(&scope.name("gate.weight", "ffn_gate_inp.weight")) {
         let experts = Some(experts(loader, scope, config.width)?);

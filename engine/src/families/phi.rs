@@ -3,7 +3,7 @@
 use super::config::Config;
 use super::rotation::Rotation;
 use super::{Loader, parts};
-use crate::backend::extended::{Activation, Focus, Mlp};
+use crate::backend::extended::{Activation, AttentionOptions, Mlp};
 use crate::backend::{Backend, Norm};
 use crate::layers::{Layer, Mixer, Model};
 use crate::{Error, Result};
@@ -28,7 +28,7 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
     let own = scope.within("self_attn");
     let norm = layer_norm(loader, config, &scope.name("input_layernorm", "attn_norm"))?;
     let projections = parts::projections(loader, config, &own)?;
-    let mut attention = parts::attention(loader, config, &own, norm, &projections, Focus::PLAIN)?;
+    let mut attention = parts::attention(loader, config, &own, norm, &projections, AttentionOptions::PLAIN)?;
     let inner = loader.size("intermediate_size", "feed_forward_length")?;
     attention.beside = Some(Mlp {
         up: loader.matrix(&scope.name("mlp.fc1", "ffn_up"), inner, config.width)?,

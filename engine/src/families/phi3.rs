@@ -23,9 +23,9 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
 
     let own = scope.within("self_attn");
     let norm = loader.norm(&scope.name("input_layernorm", "attn_norm"), width, epsilon)?;
-    let focus = parts::window(loader, config)?;
+    let options = parts::window(loader, config)?;
     let projections = parts::projections(loader, config, &own)?;
-    let attention = parts::attention(loader, config, &own, norm, &projections, focus)?;
+    let attention = parts::attention(loader, config, &own, norm, &projections, options)?;
 
     let norm = loader.norm(&scope.name("post_attention_layernorm", "ffn_norm"), width, epsilon)?;
     let inner = loader.size("intermediate_size", "feed_forward_length")?;

@@ -7,7 +7,7 @@ use super::rotation::Rotation;
 use super::{Loader, parts};
 use crate::Result;
 use crate::backend::Backend;
-use crate::backend::extended::{Activation, Focus};
+use crate::backend::extended::{Activation, AttentionOptions};
 use crate::layers::{Experts, FeedForward, Layer, Mixer, Model};
 
 pub fn load<B: Backend>(loader: &mut Loader<'_, B>) -> Result<Model<B>> {
@@ -30,8 +30,8 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
 
     let own = scope.within("self_attn");
     let norm = loader.norm(&scope.name("input_layernorm", "attn_norm"), width, epsilon)?;
-    let (projections, focus) = (parts::projections(loader, config, &own)?, window(loader, config, index)?);
-    let mut attention = parts::attention(loader, config, &own, norm, &projections, focus)?;
+    let (projections, options) = (parts::projections(loader, config, &own)?, window(loader, config, index)?);
+    let mut attention = parts::attention(loader, config, &own, norm, &projections, options)?;
     if loader.family != "qwen2" {
         attention.head_norms = Some(parts::head_norms(loader, config, &own, 2)?);
     }
@@ -46,12 +46,12 @@ fn layer<B: Backend>(loader: &mut Loader<'_, B>, config: &Config, index: usize) 
 }
 
 /// Published configurations name a window, but switch it off.
-fn window<B: Backend>(loader: &Loader<'_, B>, config: &Config, index: usize) -> Result<Focus<B>> {
+fn window<B: Backend>(loader: &Loader<'_, B>, config: &Config, index: usize) -> Result<AttentionOptions<B>> {
     let is_windowed = loader.setting("use_sliding_window", "")? == Some(true)
         && (loader.family == "qwen3_moe"
             || parts::is_windowed(loader, index)?
                 .unwrap_or(Some(index) >= loader.setting("max_window_layers", "")?));
-    if is_windowed { parts::window(loader, config) } else { Ok(Focus::PLAIN) }
+    if is_windowed { parts::window(loader, config) } else { Ok(AttentionOptions::PLAIN) }
 }
 
 /// If the layer has a router.

@@ -7,7 +7,7 @@ use super::loader::Linear;
 use super::rotation::Rotation;
 use super::{Loader, parts, qwen};
 use crate::Result;
-use crate::backend::extended::{Activation, Focus};
+use crate::backend::extended::{Activation, AttentionOptions};
 use crate::backend::{Backend, Heads, Norm};
 use crate::layers::{Attention, FeedForward, Join, Layer, Mixer, Model};
 
@@ -51,7 +51,7 @@ fn attention<B: Backend>(
     Ok(Attention {
         head_norms: Some(parts::head_norms(loader, config, scope, 2)?),
         gate: Some(loader.stack(&[both.alternate_runs(size, size)])?),
-        ..parts::attention(loader, config, scope, norm, &projections, Focus::PLAIN)?
+        ..parts::attention(loader, config, scope, norm, &projections, AttentionOptions::PLAIN)?
     })
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::Contents;
 use super::tensor::{DType, Stored, Tensor, WeightFile};
-use super::views::{MXFP4_CODE_BYTES, View};
+use super::views::{Arrangement, MXFP4_CODE_BYTES};
 use crate::{Error, Result};
 
 /// The format's own limit.
@@ -78,7 +78,7 @@ fn join_mxfp4(
         return None;
     }
     *shape.last_mut()? *= DType::MXFP4.block().0;
-    Some(Tensor::view(DType::MXFP4, shape, View::SplitMxfp4 { codes, exponents }))
+    Some(Tensor::view(DType::MXFP4, shape, Arrangement::SplitMxfp4 { codes, exponents }))
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {

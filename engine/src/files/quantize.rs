@@ -1,12 +1,12 @@
 //! Quantizes a folder's float matrices as they are read, a few rows at a time.
 
+use std::ops::Range;
 use std::str::FromStr;
 
 use candle_core::Device;
 use candle_core::quantized::{GgmlDType, QTensor};
 
-use super::tensor::{DType, Tensor};
-use super::views::View;
+use super::tensor::{DType, Tensor, View};
 use crate::{Error, Result};
 
 /// The last part of the names of routers and other small matrices on which much depends.
@@ -50,19 +50,28 @@ impl Tensor {
     pub fn as_loaded(&self) -> Self {
         let mut choices = self.target.into_iter().flat_map(|target| [target, DType::Q8_0]);
         match choices.find(|dtype| self.columns().is_multiple_of(dtype.block().0)) {
-            Some(to) => Self::view(to, self.shape.clone(), View::Quantized { of: self.clone(), to }),
+            Some(to) => Self::view(to, self.shape.clone(), Quantized { of: self.clone(), to }),
             None => self.clone(),
         }
     }
 }
 
-pub(super) fn quantize(rows: &Tensor, to: DType, out: &mut [u8]) -> Result<()> {
-    let dtype = match to {
-        DType::Q4_K => GgmlDType::Q4K,
-        DType::Q6_K => GgmlDType::Q6K,
-        _ => GgmlDType::Q8_0,
-    };
-    let values = candle_core::Tensor::from_vec(rows.read_floats()?, &rows.shape[..], &Device::Cpu)?;
-    out.copy_from_slice(&QTensor::quantize(&values, dtype)?.data()?);
-    Ok(())
+#[derive(Debug)]
+struct Quantized {
+    of: Tensor,
+    to: DType,
+}
+
+impl View for Quantized {
+    fn read_rows(&self, rows: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        let rows = self.of.select_rows(rows.start, rows.len(), 1);
+        let dtype = match self.to {
+            DType::Q4_K => GgmlDType::Q4K,
+            DType::Q6_K => GgmlDType::Q6K,
+            _ => GgmlDType::Q8_0,
+        };
+        let values = candle_core::Tensor::from_vec(rows.read_floats()?, &rows.shape[..], &Device::Cpu)?;
+        out.copy_from_slice(&QTensor::quantize(&values, dtype)?.data()?);
+        Ok(())
+    }
 }

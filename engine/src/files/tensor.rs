@@ -1,5 +1,6 @@
 //! A tensor that is still on disk, and the types it may have there.
 
+use std::fmt::Debug;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -8,7 +9,6 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
-use super::views::View;
 use crate::{Error, Result};
 
 #[allow(
@@ -112,7 +112,13 @@ pub struct Tensor {
 #[derive(Clone, Debug)]
 enum Source {
     Stored(Stored),
-    View(Arc<View>),
+    View(Arc<dyn View>),
+}
+
+/// Rows that are made from others as they are read.
+pub(super) trait View: Debug + Send + Sync {
+    /// `out` has the size of `rows` already.
+    fn read_rows(&self, rows: Range<usize>, out: &mut Vec<u8>) -> Result<()>;
 }
 
 /// Where in a file a tensor's bytes start.
@@ -157,12 +163,12 @@ impl Tensor {
         }
     }
 
-    pub(super) fn view(dtype: DType, shape: Vec<usize>, view: View) -> Self {
+    pub(super) fn view(dtype: DType, shape: Vec<usize>, view: impl View + 'static) -> Self {
         Self { dtype, shape, target: None, source: Source::View(Arc::new(view)) }
     }
 
     /// Another arrangement of the same values.
-    pub(super) fn rearranged(&self, shape: Vec<usize>, view: View) -> Self {
+    pub(super) fn rearranged(&self, shape: Vec<usize>, view: impl View + 'static) -> Self {
         Self { target: self.target, ..Self::view(self.dtype, shape, view) }
     }
 

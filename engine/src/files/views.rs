@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use super::quantize::quantize;
-use super::tensor::{DType, Stored, Tensor};
+use super::tensor::{DType, Stored, Tensor, View};
 use crate::Result;
 
 pub const MXFP4_CODE_BYTES: usize = 16;
 
 #[derive(Debug)]
-pub(super) enum View {
+pub(super) enum Arrangement {
     Rows {
         of: Tensor,
         first: usize,
@@ -19,10 +18,6 @@ pub(super) enum View {
         of: Tensor,
         first: usize,
         run: usize,
-    },
-    Quantized {
-        of: Tensor,
-        to: DType,
     },
     Deinterleaved {
         of: Tensor,
@@ -46,14 +41,14 @@ pub(super) enum View {
 impl Tensor {
     /// The matrix of `count` rows, `step` apart, from row `first` on.
     pub fn select_rows(&self, first: usize, count: usize, step: usize) -> Self {
-        self.rearranged(vec![count, self.columns()], View::Rows { of: self.clone(), first, step })
+        self.rearranged(vec![count, self.columns()], Arrangement::Rows { of: self.clone(), first, step })
     }
 
     /// Every other `run` rows, from row `first` on.
     pub fn alternate_runs(&self, first: usize, run: usize) -> Self {
         self.rearranged(
             vec![self.rows() / 2, self.columns()],
-            View::Alternate { of: self.clone(), first, run },
+            Arrangement::Alternate { of: self.clone(), first, run },
         )
     }
 
@@ -64,7 +59,7 @@ impl Tensor {
 
     /// Undoes GGUF's reordering of query and key rows, so that backends know one kind of rotation.
     pub fn deinterleave_heads(&self, head_size: usize) -> Self {
-        self.rearranged(self.shape.clone(), View::Deinterleaved { of: self.clone(), head_size })
+        self.rearranged(self.shape.clone(), Arrangement::Deinterleaved { of: self.clone(), head_size })
     }
 
     /// A matrix of another shape, made of this one's first blocks over and over.
@@ -77,21 +72,20 @@ impl Tensor {
         // After an odd number of blocks, so that rows differ.
         period.truncate((period.len() / block_bytes - 1) / 2 * 2 * block_bytes + block_bytes);
         let bytes = period.into_iter().cycle().take(rows * columns / block_values * block_bytes).collect();
-        Ok(Self::view(self.dtype, vec![rows, columns], View::Memory(bytes)))
+        Ok(Self::view(self.dtype, vec![rows, columns], Arrangement::Memory(bytes)))
     }
 
     /// Of an unquantized matrix.
     pub fn transpose(&self) -> Result<Self> {
         let stored = self.read_bytes()?;
         let (stored_row_bytes, value_bytes) = (self.row_bytes(), self.dtype.block().1);
-        let view = View::Transposed { stored, stored_row_bytes, value_bytes };
+        let view = Arrangement::Transposed { stored, stored_row_bytes, value_bytes };
         Ok(self.rearranged(vec![self.columns(), self.rows()], view))
     }
 }
 
-impl View {
-    /// `out` has the size of `rows` already.
-    pub(super) fn read_rows(&self, rows: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+impl View for Arrangement {
+    fn read_rows(&self, rows: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
         let row_bytes = out.len() / rows.len();
         let mut read = Vec::new();
         match self {
@@ -114,7 +108,6 @@ impl View {
                     out.copy_from_slice(&read);
                 }
             }
-            Self::Quantized { of, to } => quantize(&of.select_rows(rows.start, rows.len(), 1), *to, out)?,
             Self::Deinterleaved { of, head_size } => {
                 for (row, out) in rows.zip(out.chunks_exact_mut(row_bytes)) {
                     let (within, half) = (row % head_size, head_size / 2);

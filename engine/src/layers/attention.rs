@@ -2,7 +2,7 @@
 
 use super::Activations;
 use super::norms::{RunNorm, add_projected, normalized};
-use crate::backend::extended::{Curve, Focus, Mlp};
+use crate::backend::extended::{ActivationFunction, AttentionOptions, Mlp};
 use crate::backend::{Backend, Heads, Norm};
 use crate::{Batch, Result};
 
@@ -14,7 +14,7 @@ pub struct Attention<B: Backend> {
     /// Which of the model's ropes it uses.
     pub rope: usize,
     pub heads: Heads,
-    pub focus: Focus<B>,
+    pub options: AttentionOptions<B>,
     /// The sigmoid of its product with the input multiplies what was attended to.
     pub gate: Option<B::Matrix>,
     pub output: B::Matrix,
@@ -35,10 +35,10 @@ impl<B: Backend> Attention<B> {
         let angles = &angles[self.rope];
         backend.project(residual, &self.norm, &self.qkv, qkv)?;
         let qkv = normalized(backend, &self.head_norms, qkv, first)?;
-        backend.attend(layer, &self.focus, qkv, angles, batch, attended)?;
+        backend.attend(layer, &self.options, qkv, angles, batch, attended)?;
         if let Some(gate) = &self.gate {
             backend.project(residual, &self.norm, gate, first)?;
-            backend.gate(Curve::Sigmoid, first, 0, attended)?;
+            backend.gate(ActivationFunction::Sigmoid, first, 0, attended)?;
         }
         if let Some(mlp) = &self.beside {
             backend.activate(residual, &self.norm, mlp, inner)?;

@@ -1,7 +1,7 @@
 //! The gated delta net: a short convolution, then a memory that each token corrects.
 
 use super::{Activations, RunNorm};
-use crate::backend::extended::{Convolution, Curve, DeltaRule, Recurrence};
+use crate::backend::extended::{ActivationFunction, Convolution, DeltaRule, Recurrence};
 use crate::backend::{Backend, Norm};
 use crate::{Batch, Result};
 
@@ -32,7 +32,7 @@ impl<B: Backend> DeltaNet<B> {
         self.selector_norm.apply(backend, first, second)?;
         backend.delta_scan(layer, &self.rule, second, input, batch, first)?;
         self.result_norm.apply(backend, first, second)?;
-        backend.gate(Curve::Silu, input, 0, second)?;
+        backend.gate(ActivationFunction::Silu, input, 0, second)?;
         backend.project_add(second, &self.output, residual)
     }
 }

@@ -3,7 +3,7 @@
 use super::Activations;
 use super::norms::{RunNorm, add_projected};
 use crate::Result;
-use crate::backend::extended::{Curve, Mlp, Routing};
+use crate::backend::extended::{ActivationFunction, Mlp, Routing};
 use crate::backend::{Backend, Norm};
 
 pub struct FeedForward<B: Backend> {
@@ -64,7 +64,7 @@ impl<B: Backend> FeedForward<B> {
                 Join::Gated(gate) => {
                     backend.project(residual, norm, gate, scores)?;
                     backend.transform(inner, &mlp.down, x)?;
-                    backend.gate(Curve::Sigmoid, scores, 0, x)?;
+                    backend.gate(ActivationFunction::Sigmoid, scores, 0, x)?;
                     backend.add(x, residual)?;
                 }
                 Join::Normalized { dense, experts, sum } => {

@@ -2,11 +2,11 @@
 
 use super::{Activations, Layer, Mixer, Model};
 use crate::backend::Backend;
-use crate::backend::extended::Curve;
-use crate::{Batch, Pool, Result};
+use crate::backend::extended::ActivationFunction;
+use crate::{Batch, CachePool, Result};
 
 /// For each pool, the layers so far that have stored something in it.
-type Stored = [usize; Pool::ALL.len()];
+type Stored = [usize; CachePool::ALL.len()];
 
 impl<B: Backend> Model<B> {
     /// Updates the batch's pages and states and leaves the logits of its output rows.
@@ -27,7 +27,7 @@ impl<B: Backend> Model<B> {
 
         backend.step(batch, |backend| {
             self.embed(backend, batch, rows)?;
-            self.turn(backend, batch, rows)?;
+            self.rope_angles(backend, batch, rows)?;
             for (index, layer) in body.iter().enumerate() {
                 layer.mix(backend, &mut stored, batch, rows)?;
                 if index == last_storing {
@@ -39,14 +39,14 @@ impl<B: Backend> Model<B> {
                         backend.keep_output_rows(batch, &mut rows.layer_inputs)?;
                     }
                 }
-                layer.refine(backend, rows)?;
+                layer.apply_feed_forward(backend, rows)?;
             }
             if tail_attends { Ok(()) } else { self.finish(backend, tail, &mut stored, batch, rows) }
         })?;
         if tail_attends && has_outputs {
             last_tokens.set_to_last_tokens(batch);
             backend.step(last_tokens, |backend| {
-                self.turn(backend, last_tokens, rows)?;
+                self.rope_angles(backend, last_tokens, rows)?;
                 self.finish(backend, tail, &mut stored, last_tokens, rows)
             })?;
         }
@@ -59,7 +59,7 @@ impl<B: Backend> Model<B> {
         self.layer_inputs.iter().try_for_each(|inputs| inputs.forward(backend, batch, rows))
     }
 
-    fn turn(&self, backend: &mut B, batch: &Batch, rows: &mut Activations<B>) -> Result<()> {
+    fn rope_angles(&self, backend: &mut B, batch: &Batch, rows: &mut Activations<B>) -> Result<()> {
         self.ropes.iter().zip(&mut rows.angles).try_for_each(|(rope, angles)| {
             backend.angles(&rope.frequencies, batch, angles)?;
             scale(backend, rope.magnitude, angles)
@@ -76,11 +76,12 @@ impl<B: Backend> Model<B> {
     ) -> Result<()> {
         for layer in layers {
             layer.mix(backend, stored, batch, rows)?;
-            layer.refine(backend, rows)?;
+            layer.apply_feed_forward(backend, rows)?;
         }
         let output = self.output.as_ref().unwrap_or(&self.embedding);
         backend.project(&rows.residual, &self.output_norm, output, &mut rows.logits)?;
-        self.logit_cap.map_or(Ok(()), |cap| backend.bend(Curve::Capped(cap), &mut rows.logits))
+        self.logit_cap
+            .map_or(Ok(()), |cap| backend.apply_activation(ActivationFunction::Capped(cap), &mut rows.logits))
     }
 }
 
@@ -88,7 +89,7 @@ impl<B: Backend> Layer<B> {
     fn stores(&self) -> bool {
         self.mixer
             .as_ref()
-            .is_some_and(|mixer| !matches!(mixer, Mixer::Attention(part) if part.focus.borrows))
+            .is_some_and(|mixer| !matches!(mixer, Mixer::Attention(part) if part.options.borrows))
     }
 
     fn mix(
@@ -99,20 +100,22 @@ impl<B: Backend> Layer<B> {
         rows: &mut Activations<B>,
     ) -> Result<()> {
         // A layer that borrows keys and values has the number of the latest that stored some.
-        let mut number_in = |pool: Pool| {
+        let mut number_in = |pool: CachePool| {
             stored[pool as usize] += usize::from(self.stores());
             stored[pool as usize] - 1
         };
         match &self.mixer {
-            Some(Mixer::Attention(part)) => part.forward(backend, number_in(part.focus.pool()), batch, rows),
-            Some(Mixer::Mamba(part)) => part.forward(backend, number_in(Pool::States), batch, rows),
-            Some(Mixer::DeltaNet(part)) => part.forward(backend, number_in(Pool::States), batch, rows),
+            Some(Mixer::Attention(part)) => {
+                part.forward(backend, number_in(part.options.pool()), batch, rows)
+            }
+            Some(Mixer::Mamba(part)) => part.forward(backend, number_in(CachePool::States), batch, rows),
+            Some(Mixer::DeltaNet(part)) => part.forward(backend, number_in(CachePool::States), batch, rows),
             None => Ok(()),
         }
     }
 
     /// All that treats each token alone.
-    fn refine(&self, backend: &mut B, rows: &mut Activations<B>) -> Result<()> {
+    fn apply_feed_forward(&self, backend: &mut B, rows: &mut Activations<B>) -> Result<()> {
         if let Some(feed_forward) = &self.feed_forward {
             feed_forward.forward(backend, rows)?;
         }
@@ -124,5 +127,5 @@ impl<B: Backend> Layer<B> {
 }
 
 fn scale<B: Backend>(backend: &mut B, factor: f32, x: &mut B::Rows) -> Result<()> {
-    if factor == 1.0 { Ok(()) } else { backend.bend(Curve::Scaled(factor), x) }
+    if factor == 1.0 { Ok(()) } else { backend.apply_activation(ActivationFunction::Scaled(factor), x) }
 }

@@ -5,7 +5,7 @@ use std::f32::consts::FRAC_1_SQRT_2;
 use super::Activations;
 use super::norms::{RunNorm, add_projected};
 use crate::backend::Backend;
-use crate::backend::extended::Curve;
+use crate::backend::extended::ActivationFunction;
 use crate::{Batch, Result};
 
 /// Makes the vectors of all layers, side by side, from a table and from the main embedding.
@@ -30,7 +30,7 @@ impl<B: Backend> LayerInputs<B> {
         backend.transform(residual, &self.projection, x)?;
         self.norm.apply(backend, x, layer_inputs)?;
         backend.embed(&self.table, batch, x)?;
-        backend.bend(Curve::Scaled(self.table_scale), x)?;
+        backend.apply_activation(ActivationFunction::Scaled(self.table_scale), x)?;
         backend.add(x, layer_inputs)
     }
 }
@@ -39,8 +39,8 @@ impl<B: Backend> Injection<B> {
     pub fn forward(&self, backend: &mut B, rows: &mut Activations<B>) -> Result<()> {
         let Activations { residual, layer_inputs, scratch: [x, first, second, ..], .. } = rows;
         backend.transform(residual, &self.gate, x)?;
-        backend.bend(Curve::Gelu, x)?;
-        backend.gate(Curve::Scaled(FRAC_1_SQRT_2), layer_inputs, self.first_column, x)?;
+        backend.apply_activation(ActivationFunction::Gelu, x)?;
+        backend.gate(ActivationFunction::Scaled(FRAC_1_SQRT_2), layer_inputs, self.first_column, x)?;
         add_projected(backend, x, &self.output, &self.output_norm, [first, second], residual)
     }
 }

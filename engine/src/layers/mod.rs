@@ -17,7 +17,7 @@ pub use norms::RunNorm;
 
 use crate::backend::extended::Recurrence;
 use crate::backend::{Backend, Heads, Norm};
-use crate::{ModelShape, Pool};
+use crate::{CachePool, ModelShape};
 
 pub struct Model<B: Backend> {
     pub vocab_size: usize,
@@ -85,12 +85,12 @@ impl<B: Backend> Default for Activations<B> {
 
 impl<B: Backend> Model<B> {
     pub fn shape(&self, backend: &B) -> ModelShape {
-        let windows = self.attention().filter_map(|attention| attention.focus.window);
+        let windows = self.attention().filter_map(|attention| attention.options.window);
         ModelShape {
             vocab_size: self.vocab_size,
             trained_context: self.trained_context,
-            page_bytes: B::page_bytes(&self.attention_layers(Pool::Pages)),
-            window_page_bytes: B::page_bytes(&self.attention_layers(Pool::WindowPages)),
+            page_bytes: B::page_bytes(&self.attention_layers(CachePool::Pages)),
+            window_page_bytes: B::page_bytes(&self.attention_layers(CachePool::WindowPages)),
             state_bytes: backend.state_bytes(&self.recurrent_layers()),
             window: windows.max().unwrap_or(0),
             multiply_adds_per_token: self.multiply_adds_per_token,
@@ -98,9 +98,9 @@ impl<B: Backend> Model<B> {
     }
 
     /// The heads of the attention layers that use `pool`, in the order in which a page holds them.
-    pub fn attention_layers(&self, pool: Pool) -> Vec<Heads> {
+    pub fn attention_layers(&self, pool: CachePool) -> Vec<Heads> {
         self.attention()
-            .filter(|attention| attention.focus.pool() == pool && !attention.focus.borrows)
+            .filter(|attention| attention.options.pool() == pool && !attention.options.borrows)
             .map(|attention| attention.heads)
             .collect()
     }

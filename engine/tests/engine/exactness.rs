@@ -3,7 +3,7 @@
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
-use reprise_engine::{Batch, Device, Engine, Kernels, PAGE_TOKENS, PageId, Pool};
+use reprise_engine::{Batch, CachePool, Device, Engine, Kernels, PAGE_TOKENS, PageId};
 
 use crate::{ITEMS, evaluate, families, first_window_page, load, logits_at};
 
@@ -60,22 +60,22 @@ impl Running<'_> {
     /// Goes on from one of the saved states, or from a copy of where it is, and lets go of the rest.
     fn resume(&mut self, engine: &mut dyn Engine, free: &mut Vec<PageId>, rng: &mut StdRng) {
         if let Some(&(position, saved)) = self.saves.first().filter(|_| rng.random_bool(0.5)) {
-            engine.copy(Pool::States, saved, self.state, 0).unwrap();
+            engine.copy(CachePool::States, saved, self.state, 0).unwrap();
             self.done = position;
         }
         for (_, saved) in self.saves.drain(..) {
-            engine.discard(Pool::States, saved).unwrap();
+            engine.discard(CachePool::States, saved).unwrap();
             free.push(saved);
         }
         if !self.done.is_multiple_of(PAGE_TOKENS) && rng.random_bool(0.3) {
             let last = &mut self.pages[self.done / PAGE_TOKENS];
-            for pool in [Pool::Pages, Pool::WindowPages] {
+            for pool in [CachePool::Pages, CachePool::WindowPages] {
                 engine.copy(pool, *last, free[0], self.done % PAGE_TOKENS).unwrap();
             }
             std::mem::swap(last, &mut free[0]);
         }
         for page in &self.pages[..first_window_page(engine, self.done)] {
-            engine.discard(Pool::WindowPages, *page).unwrap();
+            engine.discard(CachePool::WindowPages, *page).unwrap();
         }
     }
 }
@@ -90,7 +90,7 @@ pub fn run_ragged_batches(
 ) {
     // A sequence must not depend on what its state held before.
     evaluate(engine, &[5, 6, 7], 0);
-    (0..ITEMS as u32).for_each(|id| engine.copy(Pool::States, PageId(0), PageId(id), 0).unwrap());
+    (0..ITEMS as u32).for_each(|id| engine.copy(CachePool::States, PageId(0), PageId(id), 0).unwrap());
 
     let mut free: Vec<_> = (0..ITEMS as u32).map(PageId).collect();
     free.shuffle(rng);
@@ -176,7 +176,7 @@ fn a_page_that_leaves_the_engine_holds_nothing_of_its_earlier_use() {
             logits_at(&mut *engine, &[earlier; PAGE_TOKENS], &[PAGE_TOKENS - 1]);
             logits_at(&mut *engine, &[9; PAGE_TOKENS], &[tokens - 1]);
             let mut page = vec![0; engine.shape().page_bytes];
-            engine.storage().unwrap().read_item(Pool::Pages, PageId(0), tokens, &mut page).unwrap();
+            engine.storage().unwrap().read_item(CachePool::Pages, PageId(0), tokens, &mut page).unwrap();
             page
         });
         assert!(exported[0] == exported[1] && exported[0].iter().any(|&byte| byte != 0), "{tokens} tokens");

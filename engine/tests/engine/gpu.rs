@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use half::bf16;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use reprise_engine::{Batch, Device, Engine, Error, PageId, Pool, Selected, Selection};
+use reprise_engine::{Batch, CachePool, Device, Engine, Error, PageId, Selected, Selection};
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
@@ -139,7 +139,7 @@ fn ragged_batches_on_scattered_and_copied_pages_match_the_reference() {
         let (sequences, mut errors) = (sequences(model, "reference", &[200, 65, 7], &mut rng), Vec::new());
         let engine = &mut *load(model, GPU, 1);
         // The pools share the room of the largest, and this fills `ITEMS` states.
-        engine.reserve(Pool::States, 4 * ITEMS).unwrap();
+        engine.reserve(CachePool::States, 4 * ITEMS).unwrap();
         let width = engine.shape().vocab_size;
         run_ragged_batches(engine, &sequences, &mut rng, |logits, expected, _| {
             errors
@@ -171,7 +171,7 @@ fn items_read_from_one_engine_resume_their_sequence_in_another() {
         let tokens = [3, 1, 4, 1, 5, 9];
         evaluate(&mut **first, &tokens[..5], 0);
         let shape = first.shape();
-        for pool in Pool::ALL.into_iter().filter(|&pool| shape.bytes(pool) > 0) {
+        for pool in CachePool::ALL.into_iter().filter(|&pool| shape.bytes(pool) > 0) {
             let mut item = vec![0; shape.bytes(pool)];
             // Discarding the item that came first moves the other into its place.
             second.storage().unwrap().write_item(pool, PageId(9), &item).unwrap();
@@ -213,7 +213,7 @@ fn a_missing_gpu_and_a_cache_that_does_not_fit_are_refused_with_figures() {
     let Some(_gpu) = claim_gpu() else { return };
     let missing = try_load(&fixture("llama"), Device::Cuda(99), 1).err().unwrap().to_string();
     assert!(missing.starts_with("there is no GPU cuda:99: the driver sees"), "{missing}");
-    let refusal = load("llama", GPU, 1).reserve(Pool::Pages, 1 << 30).unwrap_err();
+    let refusal = load("llama", GPU, 1).reserve(CachePool::Pages, 1 << 30).unwrap_err();
     assert!(matches!(refusal, Error::GpuMemory { needed, spare, .. } if needed > spare && spare > 0));
     assert!(refusal.to_string().starts_with("the cache needs 48.0 TiB of memory on cuda:0"), "{refusal}");
 }

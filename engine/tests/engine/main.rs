@@ -10,7 +10,7 @@ mod shapes;
 
 use std::path::Path;
 
-use reprise_engine::{Batch, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Pool, Result, Threads};
+use reprise_engine::{Batch, CachePool, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Result, Threads};
 use reprise_testing::fixture;
 
 /// In each pool.
@@ -28,7 +28,7 @@ fn try_load(path: &Path, device: Device, threads: usize) -> Result<Box<dyn Engin
 
 fn load_files(files: &ModelFiles, device: Device, threads: usize) -> Result<Box<dyn Engine>> {
     let mut engine = reprise_engine::load(files, device, &Threads::Unpinned(threads), &|_| ())?;
-    Pool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, ITEMS))?;
+    CachePool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, ITEMS))?;
     Ok(engine)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use reprise_engine::{Device, ModelFiles, PAGE_TOKENS, PageId, Pool};
+use reprise_engine::{CachePool, Device, ModelFiles, PAGE_TOKENS, PageId};
 use serde::Deserialize;
 
 use crate::{evaluate, families, fixture, load, load_files, logits_at};
@@ -99,21 +99,21 @@ fn one_wrong_token_far_back_fails_the_comparison() {
 fn a_wrong_state_or_a_stale_window_page_fails_the_comparison() {
     const RESUMED: usize = 8 * PAGE_TOKENS;
     for (model, pool, item, stale) in [
-        ("gpt-oss", Pool::WindowPages, PageId(7), PageId(6)),
-        ("nemotron-h", Pool::States, PageId(0), PageId(1)),
-        ("nemotron-h-moe", Pool::States, PageId(0), PageId(1)),
-        ("jamba", Pool::States, PageId(0), PageId(1)),
-        ("qwen3-5", Pool::States, PageId(0), PageId(1)),
-        ("qwen3-5-moe", Pool::States, PageId(0), PageId(1)),
-        ("mistral", Pool::WindowPages, PageId(7), PageId(6)),
-        ("gemma3", Pool::WindowPages, PageId(7), PageId(6)),
-        ("gemma4", Pool::WindowPages, PageId(7), PageId(6)),
+        ("gpt-oss", CachePool::WindowPages, PageId(7), PageId(6)),
+        ("nemotron-h", CachePool::States, PageId(0), PageId(1)),
+        ("nemotron-h-moe", CachePool::States, PageId(0), PageId(1)),
+        ("jamba", CachePool::States, PageId(0), PageId(1)),
+        ("qwen3-5", CachePool::States, PageId(0), PageId(1)),
+        ("qwen3-5-moe", CachePool::States, PageId(0), PageId(1)),
+        ("mistral", CachePool::WindowPages, PageId(7), PageId(6)),
+        ("gemma3", CachePool::WindowPages, PageId(7), PageId(6)),
+        ("gemma4", CachePool::WindowPages, PageId(7), PageId(6)),
     ] {
         let Reference { tokens, logprobs, .. } = Reference::read(model);
         for wrong in [false, true] {
             let engine = &mut *load(model, "cpu".parse().unwrap(), 1);
             evaluate(engine, &tokens[..RESUMED - PAGE_TOKENS], 0);
-            engine.copy(Pool::States, PageId(0), PageId(1), 0).unwrap();
+            engine.copy(CachePool::States, PageId(0), PageId(1), 0).unwrap();
             evaluate(engine, &tokens[..RESUMED], RESUMED - PAGE_TOKENS);
             if wrong {
                 engine.copy(pool, stale, item, PAGE_TOKENS).unwrap();

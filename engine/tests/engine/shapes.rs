@@ -1,6 +1,7 @@
-//! What the cache is told about a model, against sizes worked out from the fixtures' configurations.
+//! What the cache is told about a model, against sizes worked out from the fixtures' configurations, and what
+//! it may ask of the engine.
 
-use reprise_engine::{Device, PAGE_TOKENS};
+use reprise_engine::{Batch, CachePool, Device, PAGE_TOKENS, PageId};
 
 use crate::load;
 
@@ -33,5 +34,23 @@ fn layers_that_borrow_keys_and_values_take_no_room_in_a_page() {
 fn a_window_that_is_switched_off_or_spans_the_context_is_no_window() {
     for model in ["qwen2-2", "mistral-2", "phi3-2", "phi3-2-gguf/f16.gguf"] {
         assert_eq!(load(model, Device::Reference, 1).shape().window, 0, "{model}");
+    }
+}
+
+#[test]
+fn a_batch_that_writes_an_item_twice_is_refused() {
+    for (model, pool) in
+        [("llama", CachePool::Pages), ("gpt-oss", CachePool::WindowPages), ("jamba", CachePool::States)]
+    {
+        let mut batch = Batch::default();
+        for sequence in 0..2 {
+            let id = |own| PageId(if own == pool { 0 } else { sequence });
+            batch.push(&[1, 2], 0, [id(CachePool::Pages)], 1);
+            batch.set_window_pages(0, [id(CachePool::WindowPages)]);
+            batch.set_state(id(CachePool::States));
+        }
+        let forward = || load(model, "cpu".parse().unwrap(), 1).forward(&batch).is_ok();
+        let refusal = std::panic::catch_unwind(forward).unwrap_err().downcast::<String>().unwrap();
+        assert_eq!(*refusal, format!("a batch writes an item of {pool:?} twice"));
     }
 }

@@ -15,8 +15,8 @@ use tonic::{Status, Streaming};
 use tower::BoxError;
 use tracing::{info, warn};
 
-use super::pool::Member;
-use super::{Cluster, Pool, Target};
+use super::replica_pool::Member;
+use super::{Cluster, ReplicaPool, Target};
 use crate::model::Model;
 
 /// Workers send a heartbeat every second.
@@ -120,7 +120,7 @@ impl Follower {
         &self,
         message: &Advertisement,
         members: &mut HashMap<u32, Member>,
-        pool: &Arc<Pool>,
+        pool: &Arc<ReplicaPool>,
         client: &Client,
         contact: &Sender<()>,
     ) -> Result<(), Break> {
@@ -142,11 +142,11 @@ impl Follower {
     }
 }
 
-async fn describe(client: &mut Client, worker: &WorkerRecord) -> Result<Arc<Pool>, Break> {
+async fn describe(client: &mut Client, worker: &WorkerRecord) -> Result<Arc<ReplicaPool>, Break> {
     let card = timeout(DESCRIBE_LIMIT, client.describe(DescribeRequest {})).await??.into_inner();
     if (&card.name, &card.model_id) != (&worker.model_name, &worker.model_id) {
         return Err(Break::Card("it is not for the model that the worker registered".into()));
     }
     let model = spawn_blocking(|| Model::new(card)).await.map_err(|panic| Break::Card(panic.into()))?;
-    Ok(Arc::new(Pool::new(model.map_err(Break::Card)?)))
+    Ok(Arc::new(ReplicaPool::new(model.map_err(Break::Card)?)))
 }

@@ -1,8 +1,8 @@
 //! The workers that this router knows, grouped by the model they serve.
 
 mod follow;
-mod pool;
 mod queue;
+mod replica_pool;
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +18,7 @@ use crate::error::ApiError;
 use crate::gateway::Caller;
 use crate::overview::{Overview, WorkerOverview};
 use follow::{Followed, follow};
-pub use pool::{Assignment, Pool};
+pub use replica_pool::{Assignment, ReplicaPool};
 pub use target::Target;
 
 pub struct Cluster {
@@ -27,7 +27,7 @@ pub struct Cluster {
 }
 
 /// Filled by whichever of a model's workers is first to describe it.
-type PoolCell = OnceCell<Arc<Pool>>;
+type PoolCell = OnceCell<Arc<ReplicaPool>>;
 
 #[derive(Default)]
 struct View {
@@ -95,7 +95,7 @@ impl Cluster {
     }
 
     /// For each model name that can be served now, its pool.
-    pub fn serving(&self) -> BTreeMap<String, Arc<Pool>> {
+    pub fn serving(&self) -> BTreeMap<String, Arc<ReplicaPool>> {
         let mut pools = self.pools();
         pools.retain(|pool| pool.replica_count() > 0);
         // While one name stands for two sets of weights, the one with more replicas has it.
@@ -123,7 +123,7 @@ impl Cluster {
     }
 
     /// The pool for the model that a request names, or for the only one that the caller may use.
-    pub fn pool(&self, name: Option<&str>, caller: &Caller) -> Result<Arc<Pool>, ApiError> {
+    pub fn pool(&self, name: Option<&str>, caller: &Caller) -> Result<Arc<ReplicaPool>, ApiError> {
         name.map_or(Ok(()), |name| caller.check_model(name))?;
         let mut names = self.model_names();
         names.retain(|name| caller.may_use(name));
@@ -148,7 +148,7 @@ impl Cluster {
         names.into_iter().cloned().collect()
     }
 
-    fn pools(&self) -> Vec<Arc<Pool>> {
+    fn pools(&self) -> Vec<Arc<ReplicaPool>> {
         self.view().pools.values().filter_map(|cell| cell.get().cloned()).collect()
     }
 

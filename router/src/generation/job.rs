@@ -10,7 +10,7 @@ use reprise_text::TextStream;
 
 use super::losses::Losses;
 use super::plan::Plan;
-use crate::cluster::Pool;
+use crate::cluster::ReplicaPool;
 use crate::error::ApiError;
 use crate::gateway::Caller;
 use crate::model::Model;
@@ -25,7 +25,7 @@ pub struct Job {
     pub created: u64,
     pub settings: Settings,
     pub context_size: u32,
-    pub(super) pool: Arc<Pool>,
+    pub(super) pool: Arc<ReplicaPool>,
     /// With nothing in it yet. Each choice takes a clone.
     pub(super) text: TextStream,
     pub(super) plan: Plan,
@@ -40,7 +40,7 @@ pub struct Job {
 impl Job {
     /// Takes time in proportion to the prompts: keep it off the async threads.
     pub fn prepare(
-        pool: Arc<Pool>,
+        pool: Arc<ReplicaPool>,
         request_id: String,
         caller: Caller,
         salt: Option<&str>,

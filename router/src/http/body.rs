@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
 
 use super::App;
-use crate::cluster::Pool;
+use crate::cluster::ReplicaPool;
 use crate::error::ApiError;
 use crate::gateway::Caller;
 use crate::parse::Fields;
@@ -88,7 +88,7 @@ impl FromRequest<App> for Body {
 pub async fn read<T: Send + 'static>(
     app: App,
     body: Body,
-    work: impl FnOnce(Arc<Pool>, &mut Fields) -> Result<T, ApiError> + Send + 'static,
+    work: impl FnOnce(Arc<ReplicaPool>, &mut Fields) -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
     let (caller, room, body, turns) = (body.caller, body.room, body.bytes?, app.large_bodies.turns);
     let turn = if body.len() > LARGE_BODY_BYTES { turns.acquire_owned().await.ok() } else { None };

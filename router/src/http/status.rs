@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::App;
-use crate::cluster::Pool;
+use crate::cluster::ReplicaPool;
 use crate::error::ApiError;
 use crate::gateway::Caller;
 use crate::overview::Overview;
@@ -113,7 +113,7 @@ fn read(
     app: &App,
     caller: &Caller,
     query: Result<Query<Parameters>, QueryRejection>,
-) -> Result<(Arc<Pool>, Parameters), ApiError> {
+) -> Result<(Arc<ReplicaPool>, Parameters), ApiError> {
     let Query(parameters) = query.map_err(ApiError::invalid)?;
     Ok((app.cluster.pool(parameters.model.as_deref(), caller)?, parameters))
 }

@@ -60,11 +60,16 @@ const FIGURES: &[(&str, MetricType, &str, &[Series])] = &[
         "Tokens of replies evaluated, which is all but the last of each.",
         &[(None, |it| it.figures.decode_tokens as f64)],
     ),
-    ("drafted_tokens", Counter, "Tokens guessed ahead.", &[(None, |it| it.figures.drafted_tokens as f64)]),
+    (
+        "drafted_tokens",
+        Counter,
+        "Tokens drafted by speculative decoding.",
+        &[(None, |it| it.figures.drafted_tokens as f64)],
+    ),
     (
         "accepted_tokens",
         Counter,
-        "Guesses that were right.",
+        "Drafted tokens that were accepted.",
         &[(None, |it| it.figures.accepted_tokens as f64)],
     ),
     (

@@ -18,7 +18,7 @@ impl Cache {
         ]);
 
         let pins = count(leases.iter().flat_map(|lease| lease.path.iter().copied()));
-        let pages = (pins.len() + spare.len()) * self.footprint.bytes(Pool::Pages);
+        let pages = (pins.len() + spare.len()) * self.footprint.bytes(CachePool::Pages);
         assert_eq!(self.held, pages + leases.len() * self.footprint.workspace() + self.footprint.headroom());
 
         let children = count(nodes().filter_map(|node| node.parent.node()));
@@ -30,7 +30,7 @@ impl Cache {
             assert_eq!(node.is_leaf(), !children.contains_key(&id));
             assert!(node.checkpoints.iter().all(|&checkpoint| self.checkpoints[checkpoint].node == id));
             if node.pins == 0 && node.is_leaf() && node.checkpoints.is_empty() {
-                assert!(self.footprint.is_dense() || node.awaits_parcel, "a page is kept for no checkpoint");
+                assert!(self.footprint.is_dense() || node.awaits_chunk, "a page is kept for no checkpoint");
                 idle_leaves.insert((node.owner, node.last_used, id));
             }
         }
@@ -41,22 +41,35 @@ impl Cache {
     }
 
     /// What routers should believe once they have heard every change.
-    pub fn advertised<'a>(&self, promises: impl Iterator<Item = &'a Promise>) -> HashMap<CacheEntry, u32> {
+    pub fn advertised<'a>(
+        &self,
+        prefixes: impl Iterator<Item = &'a PendingPrefix>,
+    ) -> HashMap<CacheEntry, u32> {
         let checkpoints = self
             .checkpoints
             .iter()
             .map(|(_, checkpoint)| self.tree[checkpoint.node].entry(checkpoint.position));
         let pages = self.tree.nodes().flat_map(|(_, node)| node.entries(node.advertised));
-        count(pages.chain(checkpoints).chain(promises.flat_map(|promise| promise.entries.iter().copied())))
+        count(
+            pages
+                .chain(checkpoints)
+                .chain(prefixes.flat_map(|pending_prefix| pending_prefix.entries.iter().copied())),
+        )
     }
 
     fn audit_shares(&self) {
         let (mut shares, bytes) = (Shares::default(), |pool| self.footprint.bytes(pool) as u64);
         for (_, node) in self.tree.nodes() {
-            shares.add(node.owner, bytes(Pool::Pages) + node.window.map_or(0, |_| bytes(Pool::WindowPages)));
+            shares.add(
+                node.owner,
+                bytes(CachePool::Pages) + node.window.map_or(0, |_| bytes(CachePool::WindowPages)),
+            );
         }
         for (_, checkpoint) in self.checkpoints.iter() {
-            shares.add(self.tree[checkpoint.node].owner, checkpoint.state.map_or(0, |_| bytes(Pool::States)));
+            shares.add(
+                self.tree[checkpoint.node].owner,
+                checkpoint.state.map_or(0, |_| bytes(CachePool::States)),
+            );
         }
         assert_eq!((&self.shares, self.spared), (&shares, 0));
     }

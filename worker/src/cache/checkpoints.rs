@@ -8,9 +8,7 @@ use reprise_proto::Owner;
 use slotmap::SlotMap;
 
 use super::ladder::{Appraisal, Tier};
-use super::tree::{NodeId, Parent, common_prefix};
-
-slotmap::new_key_type! { pub struct CheckpointId; }
+use super::tree::{CheckpointId, NodeId, Parent, Place, common_prefix};
 
 /// Keeps the window pages behind its position alive, and owns the recurrent state there.
 pub struct Checkpoint {
@@ -22,9 +20,6 @@ pub struct Checkpoint {
     pub appraisal: Appraisal,
     pub last_used: u64,
 }
-
-/// The page's parent, and the page's tokens up to the position.
-pub type Place = (Parent, Vec<u32>);
 
 /// Worth divided by age, so that a checkpoint worth twice as much is kept twice as long; then spacing.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

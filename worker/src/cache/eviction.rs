@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::iter::once;
 
-use reprise_engine::{PAGE_TOKENS, PageId, Pool};
+use reprise_engine::{CachePool, PAGE_TOKENS, PageId};
 use reprise_proto::Owner;
 use slotmap::KeyData;
 
-use super::checkpoints::{CheckpointId, Score};
-use super::tree::NodeId;
+use super::checkpoints::Score;
+use super::tree::{CheckpointId, NodeId};
 use super::{Cache, Lease};
 
 enum Victim {
@@ -18,7 +18,7 @@ enum Victim {
 
 impl Cache {
     /// For memory that has been promised to a lease.
-    pub(super) fn take(&mut self, lease: &Lease, pool: Pool) -> PageId {
+    pub(super) fn take(&mut self, lease: &Lease, pool: CachePool) -> PageId {
         while !self.memory.fits(pool) {
             let victim = self
                 .victim(self.excessive())
@@ -30,7 +30,7 @@ impl Cache {
     }
 
     /// For memory that a checkpoint of `owner` with this score would like.
-    pub(super) fn take_if_worth(&mut self, owner: Owner, pool: Pool, score: Score) -> Option<PageId> {
+    pub(super) fn take_if_worth(&mut self, owner: Owner, pool: CachePool, score: Score) -> Option<PageId> {
         while !self.memory.fits(pool) {
             let own = || self.checkpoints.lowest(once(owner), self.clock);
             let lowest = self.checkpoints.lowest(self.excessive(), self.clock).or_else(own);
@@ -81,7 +81,7 @@ impl Cache {
     }
 
     /// For an item that was in the tree.
-    pub(super) fn free(&mut self, owner: Owner, pool: Pool, id: Option<PageId>) {
+    pub(super) fn free(&mut self, owner: Owner, pool: CachePool, id: Option<PageId>) {
         self.shares.remove(owner, id.map_or(0, |_| self.footprint.bytes(pool) as u64));
         self.memory.free(pool, id);
     }
@@ -93,7 +93,7 @@ impl Cache {
         while let Some(id) = next.take() {
             let node = &self.tree[id];
             if node.pins == 0 && node.is_leaf() && node.checkpoints.is_empty() {
-                if self.footprint.is_dense() || node.awaits_parcel {
+                if self.footprint.is_dense() || node.awaits_chunk {
                     self.idle_leaves.insert((node.owner, node.last_used, id));
                 } else {
                     next = self.remove_leaf(id);
@@ -107,14 +107,14 @@ impl Cache {
         let node = self.tree.remove_leaf(leaf);
         self.idle_leaves.remove(&(node.owner, node.last_used, leaf));
         self.changes.removed.extend(node.entries(node.advertised));
-        self.free(node.owner, Pool::Pages, Some(node.page));
+        self.free(node.owner, CachePool::Pages, Some(node.page));
         node.parent.node()
     }
 
     fn evict_checkpoint(&mut self, id: CheckpointId) {
         let (node, position) = (self.checkpoints[id].node, self.checkpoints[id].position);
         let checkpoint = self.checkpoints.remove(&self.tree[node].place(position), id);
-        self.free(checkpoint.owner, Pool::States, checkpoint.state);
+        self.free(checkpoint.owner, CachePool::States, checkpoint.state);
         self.changes.removed.push(self.tree[node].entry(position));
         self.tree[node].checkpoints.retain(|&other| other != id);
 

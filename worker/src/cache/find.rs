@@ -1,11 +1,10 @@
 //! How far some tokens match what is cached, and how much of that can be resumed from.
 
-use reprise_engine::{PAGE_TOKENS, Pool};
+use reprise_engine::{CachePool, PAGE_TOKENS};
 use reprise_proto::Miss;
 
 use super::Cache;
-use super::checkpoints::CheckpointId;
-use super::tree::{Namespace, NodeId, Parent};
+use super::tree::{CheckpointId, Namespace, NodeId, Parent};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Resumption {
@@ -33,13 +32,14 @@ impl Cache {
             path.last().is_some_and(|&last| self.tree[last].end() > matched || !self.tree[last].is_leaf());
 
         let (mut position, mut checkpoint) = (matched, None);
-        if self.footprint.has(Pool::States) || !self.has_window(&path, matched) {
+        if self.footprint.has(CachePool::States) || !self.has_window(&path, matched) {
             checkpoint = self.deepest_checkpoint(&path, &tokens[..matched]);
             position = checkpoint.map_or(0, |id| self.checkpoints[id].position);
             path.truncate(position.saturating_sub(1) / PAGE_TOKENS);
             path.extend(checkpoint.map(|id| self.checkpoints[id].node));
         }
-        let cause = if self.footprint.has(Pool::States) { Miss::NoCheckpoint } else { Miss::WindowEvicted };
+        let cause =
+            if self.footprint.has(CachePool::States) { Miss::NoCheckpoint } else { Miss::WindowEvicted };
         let resumption = Resumption { matched, position, miss: (position < matched).then_some(cause) };
         Found { resumption, namespace: namespace.clone(), path, checkpoint, branches }
     }

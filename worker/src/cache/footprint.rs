@@ -1,7 +1,7 @@
 //! What a model's sequences cost in memory, and how often its state is worth saving.
 
 use bytesize::ByteSize;
-use reprise_engine::{ModelShape, PAGE_TOKENS, Pool};
+use reprise_engine::{CachePool, ModelShape, PAGE_TOKENS};
 
 use super::Item;
 
@@ -25,8 +25,8 @@ impl Footprint {
         Self { shape, chunk_tokens }
     }
 
-    pub fn bytes(&self, pool: Pool) -> usize {
-        self.shape.bytes(pool).max(if pool == Pool::Pages { MIN_PAGE_BYTES } else { 0 })
+    pub fn bytes(&self, pool: CachePool) -> usize {
+        self.shape.bytes(pool).max(if pool == CachePool::Pages { MIN_PAGE_BYTES } else { 0 })
     }
 
     /// What `items` take outside the engine.
@@ -34,51 +34,56 @@ impl Footprint {
         items.into_iter().map(|item| self.shape.bytes(item.pool)).sum()
     }
 
-    pub fn has(&self, pool: Pool) -> bool {
+    pub fn has(&self, pool: CachePool) -> bool {
         self.bytes(pool) > 0
     }
 
     /// Whether pages alone are enough to resume from.
     pub fn is_dense(&self) -> bool {
-        !self.has(Pool::WindowPages) && !self.has(Pool::States)
+        !self.has(CachePool::WindowPages) && !self.has(CachePool::States)
     }
 
     /// The first page whose window keys the token at `position` sees, or could append to.
     pub fn first_window_page(&self, position: usize) -> usize {
         let behind = self.shape.window.saturating_sub(1);
-        if self.has(Pool::WindowPages) { position.saturating_sub(behind) / PAGE_TOKENS } else { usize::MAX }
+        if self.has(CachePool::WindowPages) {
+            position.saturating_sub(behind) / PAGE_TOKENS
+        } else {
+            usize::MAX
+        }
     }
 
     /// What a running sequence may need besides its pages: its state, and window pages for a step.
     pub fn workspace(&self) -> usize {
         let window_pages = (self.shape.window + self.chunk_tokens).div_ceil(PAGE_TOKENS) + 1;
-        window_pages * self.bytes(Pool::WindowPages) + self.bytes(Pool::States)
+        window_pages * self.bytes(CachePool::WindowPages) + self.bytes(CachePool::States)
     }
 
     /// Kept free of running sequences, so that a page can be copied without evicting the original.
     pub fn headroom(&self) -> usize {
-        self.bytes(Pool::Pages) + self.bytes(Pool::WindowPages)
+        self.bytes(CachePool::Pages) + self.bytes(CachePool::WindowPages)
     }
 
     /// What one checkpoint keeps in memory besides pages.
     pub fn checkpoint_bytes(&self) -> usize {
-        self.shape.window.div_ceil(PAGE_TOKENS) * self.bytes(Pool::WindowPages) + self.bytes(Pool::States)
+        self.shape.window.div_ceil(PAGE_TOKENS) * self.bytes(CachePool::WindowPages)
+            + self.bytes(CachePool::States)
     }
 
     /// The budget in which a sequence of `tokens` can run.
     pub fn budget_for(&self, tokens: usize) -> usize {
-        tokens.div_ceil(PAGE_TOKENS) * self.bytes(Pool::Pages) + self.workspace() + self.headroom()
+        tokens.div_ceil(PAGE_TOKENS) * self.bytes(CachePool::Pages) + self.workspace() + self.headroom()
     }
 
     /// The longest sequence that can run in `budget`.
     pub fn tokens_in(&self, budget: usize) -> usize {
-        budget.saturating_sub(self.budget_for(0)) / self.bytes(Pool::Pages) * PAGE_TOKENS
+        budget.saturating_sub(self.budget_for(0)) / self.bytes(CachePool::Pages) * PAGE_TOKENS
     }
 
     /// What `budget` buys, for the log.
     pub fn describe(&self, budget: usize) -> String {
         let size = |bytes: usize| ByteSize(bytes as u64);
-        let (page, checkpoint) = (self.bytes(Pool::Pages), self.checkpoint_bytes());
+        let (page, checkpoint) = (self.bytes(CachePool::Pages), self.checkpoint_bytes());
         let (pages, tokens) = (budget / page, budget / page * PAGE_TOKENS);
         let mut text =
             format!("{} of cache: {pages} pages of {} ({tokens} tokens)", size(budget), size(page));

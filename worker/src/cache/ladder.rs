@@ -7,7 +7,7 @@
 
 use std::ops::RangeInclusive;
 
-use reprise_engine::{PAGE_TOKENS, Pool};
+use reprise_engine::{CachePool, PAGE_TOKENS};
 
 use super::Footprint;
 
@@ -110,7 +110,7 @@ impl Ladder {
             _ => Tier::Grid,
         };
         // An anchor saves the whole sequence, at the price of itself and the pages that it keeps alive.
-        let pages = horizon.div_ceil(PAGE_TOKENS) * self.footprint.bytes(Pool::Pages);
+        let pages = horizon.div_ceil(PAGE_TOKENS) * self.footprint.bytes(CachePool::Pages);
         let saved_per_byte = horizon as f64 / (self.footprint.checkpoint_bytes() + pages) as f64;
         let worth = (2.0 * saved_per_byte.log2()).round() as i32 + tier as i32;
         Appraisal { tier, worth, spacing, horizon, shared: self.is_shared(position) }

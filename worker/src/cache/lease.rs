@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use reprise_engine::{Batch, PAGE_TOKENS, PageId, Pool};
+use reprise_engine::{Batch, CachePool, PAGE_TOKENS, PageId};
 use reprise_proto::Owner;
 
 use super::checkpoints::Score;
@@ -88,11 +88,11 @@ impl Cache {
         checkpoint.inspect(|&id| self.checkpoints.touch(id, self.clock));
         let saved = checkpoint.and_then(|id| self.checkpoints[id].state);
         self.reappraise(&lease, resumption.position);
-        if self.footprint.has(Pool::States) {
+        if self.footprint.has(CachePool::States) {
             // First of all: if this evicts the checkpoint, we get its very state and lose nothing.
-            let to = self.take(&lease, Pool::States);
+            let to = self.take(&lease, CachePool::States);
             self.memory.chores.extend(saved.map(|from| Chore::Copy {
-                pool: Pool::States,
+                pool: CachePool::States,
                 from,
                 to,
                 tokens: 0,
@@ -122,9 +122,9 @@ impl Cache {
 
     /// Gets the window pages for a step that takes the lease to `end`. They were promised at its start.
     pub fn reserve_window(&mut self, lease: &mut Lease, end: usize) {
-        if self.footprint.has(Pool::WindowPages) {
+        if self.footprint.has(CachePool::WindowPages) {
             for _ in lease.path.len() + lease.spare_window_pages.len()..end.div_ceil(PAGE_TOKENS) {
-                let page = self.take(lease, Pool::WindowPages);
+                let page = self.take(lease, CachePool::WindowPages);
                 lease.spare_window_pages.push_back(page);
             }
         }
@@ -132,15 +132,15 @@ impl Cache {
 
     /// How many of `wanted` guesses may follow the lease's next token. They keep to its page, and a
     /// recurrent state cannot be rolled back, so each needs room that no better checkpoint wants.
-    pub fn reserve_guesses(&mut self, lease: &mut Lease, wanted: usize) -> usize {
+    pub fn reserve_drafts(&mut self, lease: &mut Lease, wanted: usize) -> usize {
         let length = lease.tokens + 1;
         let wanted = wanted.min(length.next_multiple_of(PAGE_TOKENS) - length);
-        if wanted == 0 || !self.footprint.has(Pool::States) {
+        if wanted == 0 || !self.footprint.has(CachePool::States) {
             return wanted;
         }
         let score = Score::new(&lease.ladder.appraise(length, length), self.clock, self.clock);
-        let states =
-            (0..wanted).map_while(|_| self.take_if_worth(Owner::of(&lease.namespace), Pool::States, score));
+        let states = (0..wanted)
+            .map_while(|_| self.take_if_worth(Owner::of(&lease.namespace), CachePool::States, score));
         lease.fallbacks.extend(states);
         lease.fallbacks.len()
     }
@@ -152,7 +152,7 @@ impl Cache {
         let nodes = lease.path.iter().map(|&node| &self.tree[node]);
         let pages = nodes.clone().map(|node| node.page).chain(lease.spare_pages.iter().copied());
         batch.push(tokens, lease.tokens, pages, outputs);
-        if self.footprint.has(Pool::WindowPages) {
+        if self.footprint.has(CachePool::WindowPages) {
             let first = self.footprint.first_window_page(lease.tokens);
             let held = nodes.skip(first).map(|node| node.window.expect("a lease holds its window").page);
             batch.set_window_pages(first, held.chain(lease.spare_window_pages.iter().copied()));
@@ -171,13 +171,13 @@ impl Cache {
         if let Some((state, fallback)) = lease.state.as_mut().zip(fallback) {
             std::mem::swap(state, fallback);
         }
-        self.memory.free(Pool::States, lease.fallbacks.drain(..));
+        self.memory.free(CachePool::States, lease.fallbacks.drain(..));
         let window_start = self.footprint.first_window_page(lease.tokens);
         self.append(lease, tokens);
         while let Some((position, state)) = lease.planned.pop() {
             match position <= lease.tokens {
                 true => self.mark(lease, position, state),
-                false => self.memory.free(Pool::States, state),
+                false => self.memory.free(CachePool::States, state),
             }
         }
         let left_behind =
@@ -202,9 +202,10 @@ impl Cache {
         for &node in lease.path.iter().skip(self.footprint.first_window_page(lease.tokens)) {
             self.release_window_page(node);
         }
-        self.held -= self.footprint.workspace() + lease.spare_pages.len() * self.footprint.bytes(Pool::Pages);
-        self.memory.free(Pool::Pages, lease.spare_pages);
-        self.memory.free(Pool::WindowPages, lease.spare_window_pages);
+        self.held -=
+            self.footprint.workspace() + lease.spare_pages.len() * self.footprint.bytes(CachePool::Pages);
+        self.memory.free(CachePool::Pages, lease.spare_pages);
+        self.memory.free(CachePool::WindowPages, lease.spare_window_pages);
         self.leave(&lease.path);
         lease.path.pop()
     }
@@ -223,13 +224,13 @@ impl Cache {
     }
 
     pub(super) fn add_spare_page(&mut self, lease: &mut Lease) {
-        let page = self.take(lease, Pool::Pages);
+        let page = self.take(lease, CachePool::Pages);
         lease.spare_pages.push_back(page);
-        self.held += self.footprint.bytes(Pool::Pages);
+        self.held += self.footprint.bytes(CachePool::Pages);
     }
 
     fn can_hold(&self, pages: usize, other_bytes: usize) -> bool {
-        self.held + self.spared + pages * self.footprint.bytes(Pool::Pages) + other_bytes
+        self.held + self.spared + pages * self.footprint.bytes(CachePool::Pages) + other_bytes
             <= self.memory.budget
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use reprise_engine::{PAGE_TOKENS, PageId, Pool};
+use reprise_engine::{CachePool, PAGE_TOKENS, PageId};
 use reprise_proto::Owner;
 
 use super::checkpoints::{Checkpoint, Score};
@@ -18,14 +18,14 @@ impl Cache {
             return;
         }
         self.reappraise(lease, end);
-        if self.footprint.has(Pool::States) {
+        if self.footprint.has(CachePool::States) {
             let appraise = |position| lease.ladder.appraise(position, end);
             lease.planned.sort_by_key(|&(position, _)| {
                 Reverse((appraise(position).worth, appraise(position).spacing))
             });
             lease.planned.retain_mut(|(position, state)| {
                 let score = Score::new(&appraise(*position), self.clock, self.clock);
-                *state = self.take_if_worth(Owner::of(&lease.namespace), Pool::States, score);
+                *state = self.take_if_worth(Owner::of(&lease.namespace), CachePool::States, score);
                 state.is_some()
             });
         }
@@ -35,7 +35,7 @@ impl Cache {
     /// lease still holds the window behind it.
     pub(super) fn mark(&mut self, lease: &Lease, position: usize, state: Option<PageId>) {
         let path = &lease.path[..position.div_ceil(PAGE_TOKENS)];
-        let Some(&node) = path.last() else { return self.memory.free(Pool::States, state) };
+        let Some(&node) = path.last() else { return self.memory.free(CachePool::States, state) };
         if self.footprint.is_dense() {
             return self.advertise(node, 1 << ((position - 1) % PAGE_TOKENS));
         }
@@ -43,11 +43,11 @@ impl Cache {
             (self.tree[node].place(position), lease.ladder.appraise(position, lease.tokens));
         if let Some(existing) = self.checkpoints.at(&place) {
             self.checkpoints.reappraise(existing, appraisal, self.clock);
-            return self.memory.free(Pool::States, state);
+            return self.memory.free(CachePool::States, state);
         }
         self.hold_window(path, position);
         let owner = self.tree[node].owner;
-        self.shares.add(owner, state.map_or(0, |_| self.footprint.bytes(Pool::States) as u64));
+        self.shares.add(owner, state.map_or(0, |_| self.footprint.bytes(CachePool::States) as u64));
         let checkpoint = Checkpoint { owner, node, position, state, appraisal, last_used: self.clock };
         let id = self.checkpoints.insert(place, checkpoint);
         self.tree[node].checkpoints.push(id);

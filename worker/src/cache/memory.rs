@@ -1,14 +1,14 @@
 //! One byte budget over the engine's three pools.
 
-use reprise_engine::{PageId, Pool};
+use reprise_engine::{CachePool, PageId};
 
 use super::Footprint;
 
 /// For the engine to do, in order, before the next batch runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chore {
-    Copy { pool: Pool, from: PageId, to: PageId, tokens: usize },
-    Discard(Pool, PageId),
+    Copy { pool: CachePool, from: PageId, to: PageId, tokens: usize },
+    Discard(CachePool, PageId),
 }
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct Memory {
     used: usize,
     /// What is used, and what is free but not discarded.
     resident: usize,
-    pools: [Items; Pool::ALL.len()],
+    pools: [Items; CachePool::ALL.len()],
     pub chores: Vec<Chore>,
 }
 
@@ -38,12 +38,12 @@ impl Memory {
         self.used
     }
 
-    pub fn fits(&self, pool: Pool) -> bool {
+    pub fn fits(&self, pool: CachePool) -> bool {
         self.used + self.footprint.bytes(pool) <= self.budget
     }
 
     /// The item must fit. One that has just been freed is the first to be taken again.
-    pub fn take(&mut self, pool: Pool) -> PageId {
+    pub fn take(&mut self, pool: CachePool) -> PageId {
         assert!(self.fits(pool));
         self.used += self.footprint.bytes(pool);
         if let Some(id) = self.pools[pool as usize].free.pop() {
@@ -60,7 +60,7 @@ impl Memory {
 
     /// Discards free items until no more than `bytes` are resident, or none is left.
     pub fn discard_down_to(&mut self, bytes: usize) {
-        for pool in Pool::ALL {
+        for pool in CachePool::ALL {
             let items = &mut self.pools[pool as usize];
             while self.resident > bytes
                 && let Some(id) = items.free.pop()
@@ -72,7 +72,7 @@ impl Memory {
         }
     }
 
-    pub fn free(&mut self, pool: Pool, ids: impl IntoIterator<Item = PageId>) {
+    pub fn free(&mut self, pool: CachePool, ids: impl IntoIterator<Item = PageId>) {
         for id in ids {
             self.used -= self.footprint.bytes(pool);
             self.pools[pool as usize].free.push(id);
@@ -81,9 +81,9 @@ impl Memory {
 
     /// Panics unless `in_use` and the unused items are each item of each pool, once.
     #[cfg(test)]
-    pub fn audit(&self, in_use: [Vec<PageId>; Pool::ALL.len()]) {
+    pub fn audit(&self, in_use: [Vec<PageId>; CachePool::ALL.len()]) {
         let (mut used, mut free) = (0, 0);
-        for ((pool, items), mut ids) in Pool::ALL.into_iter().zip(&self.pools).zip(in_use) {
+        for ((pool, items), mut ids) in CachePool::ALL.into_iter().zip(&self.pools).zip(in_use) {
             used += ids.len() * self.footprint.bytes(pool);
             free += items.free.len() * self.footprint.bytes(pool);
             ids.extend(items.free.iter().chain(&items.discarded));

@@ -1,4 +1,4 @@
-//! One replica's memory of what it has read: pages in a radix tree, and checkpoints among them.
+//! One replica's KV cache, which is also its prefix cache: pages in a radix tree, and checkpoints among them.
 //!
 //! A running sequence writes straight into the tree, so whatever it has evaluated is there for others
 //! from the next step on, and it leaves everything behind when it ends.
@@ -18,7 +18,7 @@ mod marks;
 mod memory;
 mod offer;
 mod pages;
-mod promise;
+mod pending;
 mod shares;
 mod transfer;
 mod tree;
@@ -32,11 +32,11 @@ pub use lease::Lease;
 pub use memory::Chore;
 use memory::Memory;
 pub use offer::Speeds;
-pub use promise::Promise;
-use reprise_engine::{PAGE_TOKENS, Pool};
+pub use pending::PendingPrefix;
+use reprise_engine::{CachePool, PAGE_TOKENS};
 use reprise_proto::{CacheEntry, Owner};
 pub use shares::Shares;
-pub use transfer::{Item, Parcel, Trail};
+pub use transfer::{CacheChunk, Item, Trail};
 pub use tree::{Namespace, common_prefix};
 use tree::{NodeId, Tree};
 
@@ -91,11 +91,11 @@ impl Cache {
 
     /// The budget, counted in tokens of pages.
     pub fn capacity_tokens(&self) -> usize {
-        self.memory.budget / self.footprint.bytes(Pool::Pages) * PAGE_TOKENS
+        self.memory.budget / self.footprint.bytes(CachePool::Pages) * PAGE_TOKENS
     }
 
     pub fn used_tokens(&self) -> usize {
-        self.memory.used() / self.footprint.bytes(Pool::Pages) * PAGE_TOKENS
+        self.memory.used() / self.footprint.bytes(CachePool::Pages) * PAGE_TOKENS
     }
 
     /// Used, and the budget.
@@ -105,7 +105,7 @@ impl Cache {
 
     /// What running sequences have been promised, which cannot be evicted.
     pub fn held_tokens(&self) -> usize {
-        self.held / self.footprint.bytes(Pool::Pages) * PAGE_TOKENS
+        self.held / self.footprint.bytes(CachePool::Pages) * PAGE_TOKENS
     }
 
     pub fn take_changes(&mut self) -> Changes {

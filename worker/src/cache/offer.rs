@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reprise_engine::{PAGE_TOKENS, Pool};
+use reprise_engine::{CachePool, PAGE_TOKENS};
 
 use super::{Cache, Footprint, Resumption};
 
@@ -49,7 +49,7 @@ impl Speeds {
 impl Cache {
     /// Of a long prefix, whose pages outweigh its checkpoint.
     pub fn fetch_tokens_per_second(&self, speeds: Speeds) -> f32 {
-        let pages = speeds.transfer_bytes_per_second / self.footprint.bytes(Pool::Pages) as f64;
+        let pages = speeds.transfer_bytes_per_second / self.footprint.bytes(CachePool::Pages) as f64;
         (pages * PAGE_TOKENS as f64) as f32
     }
 }
@@ -65,7 +65,7 @@ impl Footprint {
     }
 
     pub fn bytes_to_fetch(&self, first_page: usize, position: usize) -> usize {
-        let parcels = self.parcels_of(usize::MAX / 2, first_page, position);
-        self.transfer_bytes(parcels.iter().flat_map(|parcel| &parcel.items))
+        let cache_chunks = self.chunks_of(usize::MAX / 2, first_page, position);
+        self.transfer_bytes(cache_chunks.iter().flat_map(|cache_chunk| &cache_chunk.items))
     }
 }

@@ -1,6 +1,6 @@
 //! Writing pages into the tree, and keeping count of who needs them.
 
-use reprise_engine::{PAGE_TOKENS, Pool};
+use reprise_engine::{CachePool, PAGE_TOKENS};
 
 use super::tree::{NodeId, Parent, WindowPage};
 use super::{Cache, Chore, Lease};
@@ -19,15 +19,15 @@ impl Cache {
         self.reserve_window(lease, lease.tokens + length);
         let original = &self.tree[node];
         let window_pages =
-            original.window.map(|window| (Pool::WindowPages, window.page, lease.spare_window_pages[0]));
+            original.window.map(|window| (CachePool::WindowPages, window.page, lease.spare_window_pages[0]));
         for (pool, from, to) in
-            window_pages.into_iter().chain([(Pool::Pages, original.page, lease.spare_pages[0])])
+            window_pages.into_iter().chain([(CachePool::Pages, original.page, lease.spare_pages[0])])
         {
             self.memory.chores.push(Chore::Copy { pool, from, to, tokens: length });
         }
         let tokens = original.tokens()[..length].to_vec();
         self.append(lease, &tokens);
-        if self.footprint.has(Pool::WindowPages) {
+        if self.footprint.has(CachePool::WindowPages) {
             self.release_window_page(node);
         }
         self.unpin(node);
@@ -57,8 +57,8 @@ impl Cache {
         node.pins = 1;
         node.window =
             lease.spare_window_pages.pop_front().map(|page| WindowPage { page, tokens: 0, users: 1 });
-        let window_bytes = node.window.map_or(0, |_| self.footprint.bytes(Pool::WindowPages));
-        self.shares.add(node.owner, (self.footprint.bytes(Pool::Pages) + window_bytes) as u64);
+        let window_bytes = node.window.map_or(0, |_| self.footprint.bytes(CachePool::WindowPages));
+        self.shares.add(node.owner, (self.footprint.bytes(CachePool::Pages) + window_bytes) as u64);
         lease.path.push(id);
     }
 
@@ -69,7 +69,7 @@ impl Cache {
         for sibling in self.tree.closed_neighbours(node) {
             if self.tree[sibling].tokens().starts_with(self.tree[node].tokens()) {
                 self.pin(sibling);
-                self.held -= self.footprint.bytes(Pool::Pages);
+                self.held -= self.footprint.bytes(CachePool::Pages);
                 self.absorb(sibling, node);
                 return sibling;
             }
@@ -92,7 +92,7 @@ impl Cache {
             let kept = own.filter(|own| own.tokens >= other.tokens).unwrap_or(other);
             self.free(
                 self.tree[survivor].owner,
-                Pool::WindowPages,
+                CachePool::WindowPages,
                 own.map(|own| if own.page == kept.page { other.page } else { own.page }),
             );
             self.tree[survivor].window = Some(WindowPage { users, ..kept });
@@ -104,7 +104,7 @@ impl Cache {
         let node = &mut self.tree[id];
         if node.pins == 0 {
             self.idle_leaves.remove(&(node.owner, node.last_used, id));
-            self.held += self.footprint.bytes(Pool::Pages);
+            self.held += self.footprint.bytes(CachePool::Pages);
         }
         node.pins += 1;
     }
@@ -112,7 +112,7 @@ impl Cache {
     pub(super) fn unpin(&mut self, id: NodeId) {
         self.tree[id].pins -= 1;
         if self.tree[id].pins == 0 {
-            self.held -= self.footprint.bytes(Pool::Pages);
+            self.held -= self.footprint.bytes(CachePool::Pages);
             self.let_go(id);
         }
     }
@@ -128,6 +128,6 @@ impl Cache {
         let window = &mut self.tree[node].window;
         window.as_mut().expect("the page was held").users -= 1;
         let unused = window.take_if(|window| window.users == 0).map(|window| window.page);
-        self.free(self.tree[node].owner, Pool::WindowPages, unused);
+        self.free(self.tree[node].owner, CachePool::WindowPages, unused);
     }
 }

@@ -32,8 +32,8 @@ impl Shares {
 
     /// Those that hold more than they are promised of `capacity`.
     pub fn excessive(&self, capacity: u64) -> impl Iterator<Item = Owner> + Clone {
-        let promise = self.promise(capacity);
-        self.0.iter().filter(move |&(_, &held)| held > promise).map(|(&owner, _)| owner)
+        let guaranteed = self.guaranteed(capacity);
+        self.0.iter().filter(move |&(_, &held)| held > guaranteed).map(|(&owner, _)| owner)
     }
 
     /// How much of what they are promised some owners hold.
@@ -41,11 +41,11 @@ impl Shares {
         self.0
             .iter()
             .filter(|&(&owner, _)| counts(owner))
-            .map(|(_, &held)| held.min(self.promise(capacity)))
+            .map(|(_, &held)| held.min(self.guaranteed(capacity)))
             .sum()
     }
 
-    fn promise(&self, capacity: u64) -> u64 {
+    fn guaranteed(&self, capacity: u64) -> u64 {
         capacity / 2 / self.0.len().max(1) as u64
     }
 }

@@ -1,26 +1,26 @@
 //! Moving a resumable position out of a cache, and into another.
 //!
-//! It travels in parcels. Each is found or stored by its tokens in one call, so a transfer holds no
+//! It travels in chunks. Each is found or stored by its tokens in one call, so a transfer holds no
 //! memory between steps: if the cache has changed too much meanwhile, the transfer simply fails.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use reprise_engine::{PAGE_TOKENS, PageId, Pool};
+use reprise_engine::{CachePool, PAGE_TOKENS, PageId};
 
 use super::ladder::{Ladder, Tier};
 use super::tree::{Namespace, NodeId, Parent};
 use super::{Cache, Footprint, Lease};
 
-/// A busy replica copies one parcel of a transfer between two steps. This many take about 5 ms.
-const PARCEL_BYTES: usize = 32 << 20;
+/// A busy replica copies one chunk of a transfer between two steps. This many take about 5 ms.
+const CHUNK_BYTES: usize = 32 << 20;
 /// The ends of the reply and of the prompt, and the start of the last message.
 const LATEST_ANCHORS: usize = 3;
 
 /// A page as far as the position `end`, or the state there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Item {
-    pub pool: Pool,
+    pub pool: CachePool,
     pub end: usize,
 }
 
@@ -34,9 +34,9 @@ impl Item {
     }
 }
 
-/// Some pages on the way to a position. The last parcel also has the window and the state there.
+/// Some pages on the way to a position. The last chunk also has the window and the state there.
 #[derive(Clone, Debug)]
-pub struct Parcel {
+pub struct CacheChunk {
     pub items: Vec<Item>,
     tokens: Range<usize>,
     is_last: bool,
@@ -52,79 +52,86 @@ pub struct Trail {
 
 impl Footprint {
     /// What a cache that has the pages before `first_page` needs in order to resume at `position`.
-    pub fn parcels(&self, first_page: usize, position: usize) -> Vec<Parcel> {
-        self.parcels_of(PARCEL_BYTES, first_page, position)
+    pub fn cache_chunks(&self, first_page: usize, position: usize) -> Vec<CacheChunk> {
+        self.chunks_of(CHUNK_BYTES, first_page, position)
     }
 
-    /// The same in parcels of about `bytes`.
-    pub fn parcels_of(&self, bytes: usize, first_page: usize, position: usize) -> Vec<Parcel> {
+    /// The same in chunks of about `bytes`.
+    pub fn chunks_of(&self, bytes: usize, first_page: usize, position: usize) -> Vec<CacheChunk> {
         let (end_page, first_window_page) =
             (position.div_ceil(PAGE_TOKENS), self.first_window_page(position));
         let items = |pool, pages: Range<usize>| {
             pages.map(move |page| Item { pool, end: position.min((page + 1) * PAGE_TOKENS) })
         };
-        let parcel = |pages: Range<usize>, is_last| Parcel {
+        let cache_chunk = |pages: Range<usize>, is_last| CacheChunk {
             tokens: pages.start * PAGE_TOKENS..position.min(pages.end * PAGE_TOKENS),
-            items: items(Pool::Pages, pages).collect(),
+            items: items(CachePool::Pages, pages).collect(),
             is_last,
         };
         let last_start = first_window_page.min(end_page - 1);
-        let mut last = parcel(last_start..end_page, true);
-        last.items.extend(items(Pool::WindowPages, first_window_page..end_page));
-        last.items.extend(self.has(Pool::States).then_some(Item { pool: Pool::States, end: position }));
+        let mut last = cache_chunk(last_start..end_page, true);
+        last.items.extend(items(CachePool::WindowPages, first_window_page..end_page));
+        last.items
+            .extend(self.has(CachePool::States).then_some(Item { pool: CachePool::States, end: position }));
 
-        let pages = bytes.div_ceil(self.bytes(Pool::Pages));
+        let pages = bytes.div_ceil(self.bytes(CachePool::Pages));
         let starts = (first_page..last_start).step_by(pages);
-        starts.map(|start| parcel(start..last_start.min(start + pages), false)).chain([last]).collect()
+        starts.map(|start| cache_chunk(start..last_start.min(start + pages), false)).chain([last]).collect()
     }
 }
 
 impl Cache {
-    /// Where the items of a parcel for the end of `tokens` are, if that position is resumable.
+    /// Where the items of a chunk for the end of `tokens` are, if that position is resumable.
     pub fn locate(&self, namespace: &Namespace, tokens: &[u32], items: &[Item]) -> Option<Vec<PageId>> {
         let found =
             Some(self.find(namespace, tokens)).filter(|found| found.resumption.position == tokens.len())?;
         let ids = items.iter().map(|item| match item.pool {
-            Pool::Pages => Some(self.tree[found.path[item.page()]].page),
-            Pool::WindowPages => Some(self.tree[found.path[item.page()]].window?.page),
-            Pool::States => self.checkpoints[found.checkpoint?].state,
+            CachePool::Pages => Some(self.tree[found.path[item.page()]].page),
+            CachePool::WindowPages => Some(self.tree[found.path[item.page()]].window?.page),
+            CachePool::States => self.checkpoints[found.checkpoint?].state,
         });
         ids.collect()
     }
 
-    /// Enters a parcel for the end of `tokens` as if it had been evaluated, and returns where its items
+    /// Enters a chunk for the end of `tokens` as if it had been evaluated, and returns where its items
     /// must be written, straight after the chores. `None` if earlier pages are gone or room is short.
-    pub fn receive(&mut self, namespace: &Namespace, tokens: &[u32], parcel: &Parcel) -> Option<Vec<PageId>> {
-        let (path, matched) = self.walk(namespace, &tokens[..parcel.tokens.start]);
-        if matched < parcel.tokens.start || !self.can_start(&path, parcel.tokens.end) {
+    pub fn receive(
+        &mut self,
+        namespace: &Namespace,
+        tokens: &[u32],
+        cache_chunk: &CacheChunk,
+    ) -> Option<Vec<PageId>> {
+        let (path, matched) = self.walk(namespace, &tokens[..cache_chunk.tokens.start]);
+        if matched < cache_chunk.tokens.start || !self.can_start(&path, cache_chunk.tokens.end) {
             return None;
         }
         for &node in &path {
             self.pin(node);
-            self.tree[node].awaits_parcel = false;
+            self.tree[node].awaits_chunk = false;
         }
         let mut lease = Lease::new(namespace.clone(), path, Ladder::new(self.footprint, tokens, |_| false));
-        assert!(self.reserve(&mut lease, parcel.tokens.end), "the pages were counted above");
+        assert!(self.reserve(&mut lease, cache_chunk.tokens.end), "the pages were counted above");
         let mut ids = Vec::from(lease.spare_pages.clone());
-        for item in &parcel.items[ids.len()..] {
+        for item in &cache_chunk.items[ids.len()..] {
             let id = self.take(&lease, item.pool);
             ids.push(id);
             match item.pool {
-                Pool::States => lease.state = Some(id),
+                CachePool::States => lease.state = Some(id),
                 _ => lease.spare_window_pages.push_back(id),
             }
         }
-        self.append(&mut lease, &tokens[parcel.tokens.clone()]);
+        self.append(&mut lease, &tokens[cache_chunk.tokens.clone()]);
         if self.footprint.is_dense() {
-            let edges = (parcel.tokens.start + PAGE_TOKENS..=parcel.tokens.end).step_by(PAGE_TOKENS);
+            let edges =
+                (cache_chunk.tokens.start + PAGE_TOKENS..=cache_chunk.tokens.end).step_by(PAGE_TOKENS);
             edges.for_each(|edge| self.mark(&lease, edge, None));
         }
-        if parcel.is_last {
+        if cache_chunk.is_last {
             self.held += self.footprint.workspace();
             lease.ladder.end_reply(lease.tokens);
             self.end_lease(lease);
         } else {
-            self.tree[lease.path[lease.path.len() - 1]].awaits_parcel = true;
+            self.tree[lease.path[lease.path.len() - 1]].awaits_chunk = true;
             self.leave(&lease.path);
         }
         Some(ids)
@@ -133,7 +140,7 @@ impl Cache {
     /// Gives up the pages of a transfer that will not be finished, unless they are of use as they are.
     pub fn abandon(&mut self, namespace: &Namespace, tokens: &[u32]) {
         let (path, _) = self.walk(namespace, tokens);
-        path.iter().for_each(|&node| self.tree[node].awaits_parcel = false);
+        path.iter().for_each(|&node| self.tree[node].awaits_chunk = false);
         path.last().inspect(|&&last| self.let_go(last));
     }
 

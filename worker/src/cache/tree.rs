@@ -8,9 +8,7 @@ use reprise_engine::{PAGE_TOKENS, PageId};
 use reprise_proto::{CacheEntry, Owner, PrefixHash};
 use slotmap::SlotMap;
 
-use super::checkpoints::{CheckpointId, Place};
-
-slotmap::new_key_type! { pub struct NodeId; }
+slotmap::new_key_type! { pub struct NodeId; pub struct CheckpointId; }
 
 /// Each namespace has a root of its own, and nothing is matched across roots.
 pub type Namespace = Arc<[u8]>;
@@ -20,6 +18,9 @@ pub enum Parent {
     Root(Namespace),
     Node(NodeId),
 }
+
+/// Of a checkpoint: its page's parent, and that page's tokens up to its position.
+pub type Place = (Parent, Vec<u32>);
 
 impl Parent {
     /// The parent of whatever follows `path`.
@@ -55,7 +56,7 @@ pub struct Node {
     /// Whether a running sequence is appending to it. What is already there never changes.
     pub open: bool,
     /// Whether the rest of a transfer is to follow it, with the checkpoint that will make it useful.
-    pub awaits_parcel: bool,
+    pub awaits_chunk: bool,
     pub last_used: u64,
     /// Bit `n` is set if the position after the page's token `n` is advertised with no checkpoint there.
     pub advertised: u64,
@@ -144,7 +145,7 @@ impl Tree {
             prefix,
             pins: 0,
             open: true,
-            awaits_parcel: false,
+            awaits_chunk: false,
             last_used: 0,
             advertised: 0,
             tokens,

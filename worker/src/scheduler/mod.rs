@@ -3,21 +3,21 @@
 //! A step is [`Scheduler::plan`], running the plan, and [`Scheduler::finish_step`], with nothing between.
 
 mod admission;
-mod draft;
 mod fairness;
 mod sharing;
+mod speculative;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 
-use draft::Draft;
 use fairness::Service;
 pub use fairness::Tenant;
 use reprise_engine::Batch;
 use reprise_proto::{Load, Miss};
+use speculative::Draft;
 
-use crate::cache::{Cache, Chore, Lease, Namespace, Promise, Resumption, Speeds};
+use crate::cache::{Cache, Chore, Lease, Namespace, PendingPrefix, Resumption, Speeds};
 
 /// Enough to repay fetching the weights, and little enough that a cancelled prompt soon stops.
 const PREFILL_TOKENS: usize = 512;
@@ -76,7 +76,7 @@ pub struct Sequence<T> {
     resumption: Option<Resumption>,
     /// A running sequence that is evaluating a prefix of this one, and that prefix's length.
     awaited: Option<(u64, usize)>,
-    promise: Promise,
+    pending_prefix: PendingPrefix,
     draft: Draft,
 }
 
@@ -171,10 +171,10 @@ impl<T> Scheduler<T> {
             skip_cache,
             resumption: None,
             awaited: None,
-            promise: Promise::default(),
+            pending_prefix: PendingPrefix::default(),
             draft: Draft::default(),
         };
-        sequence.promise = self.cache.promise(&sequence.namespace, sequence.reusable());
+        sequence.pending_prefix = self.cache.advertise_pending(&sequence.namespace, sequence.reusable());
         self.waiting.push_back(sequence);
     }
 
@@ -183,7 +183,7 @@ impl<T> Scheduler<T> {
         let mut stays = |sequence: &mut Sequence<T>| {
             let is_cancelled = cancelled(&sequence.owner);
             if is_cancelled {
-                self.cache.withdraw(&mut sequence.promise);
+                self.cache.withdraw(&mut sequence.pending_prefix);
             }
             !is_cancelled
         };
@@ -201,10 +201,10 @@ impl<T> Scheduler<T> {
         for Slot { lease, planned, .. } in &mut self.running {
             self.cache.reserve_window(lease, lease.tokens() + *planned);
         }
-        self.guess_ahead();
+        self.speculate();
         step.batch.clear();
         for Slot { sequence, lease, planned } in self.running.iter_mut().filter(|slot| slot.planned > 0) {
-            let (length, guesses) = (sequence.tokens.len(), &sequence.draft.guesses);
+            let (length, guesses) = (sequence.tokens.len(), &sequence.draft.tokens);
             let end = lease.tokens() + *planned + guesses.len();
             self.service.charge(sequence.tenant, end - lease.tokens());
             sequence.tokens.extend(guesses);
@@ -232,13 +232,13 @@ impl<T> Scheduler<T> {
                 if decoded == 0 {
                     self.prompt_tokens += end as u64;
                     self.reused_tokens += sequence.resumption().position as u64;
-                    cache.withdraw(&mut sequence.promise);
+                    cache.withdraw(&mut sequence.pending_prefix);
                 }
-                let (drafted, mut right) = (sequence.draft.guesses.len(), 0);
+                let (drafted, mut right) = (sequence.draft.tokens.len(), 0);
                 is_over = loop {
                     let Some(token) = next_token(sequence, first_row + right) else { break true };
                     sequence.tokens.push(token);
-                    if sequence.draft.guesses.get(right) != Some(&token) {
+                    if sequence.draft.tokens.get(right) != Some(&token) {
                         break false;
                     }
                     right += 1;
@@ -271,10 +271,10 @@ impl<T> Scheduler<T> {
     pub fn load(&self, speeds: Speeds) -> Load {
         let running = self.running.iter().map(Slot::pending).filter(|&pending| pending > 1);
         let (mut queued, mut claimed) = (running.sum::<usize>(), self.cache.held_tokens());
-        for Sequence { tokens, awaited, promise, .. } in &self.waiting {
+        for Sequence { tokens, awaited, pending_prefix, .. } in &self.waiting {
             // What it shares with a running prompt has been counted with that.
             let shared = awaited.map_or(0, |(_, shared)| shared);
-            queued += tokens.len() - shared.max(promise.cached_tokens);
+            queued += tokens.len() - shared.max(pending_prefix.cached_tokens);
             claimed += tokens.len() - shared;
         }
         Load {

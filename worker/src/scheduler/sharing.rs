@@ -4,15 +4,15 @@ use super::{Scheduler, Sequence, Slot, Tenant};
 
 impl<T> Scheduler<T> {
     /// Only in a step without prompts, which has time to spare.
-    pub(super) fn guess_ahead(&mut self) {
+    pub(super) fn speculate(&mut self) {
         let is_decoding = |slot: &Slot<T>| slot.pending() == 1 && slot.sequence.generated_tokens() > 0;
         let mut room = (self.limits.draft_tokens + 1).saturating_sub(self.running.len());
         if self.running.iter().all(is_decoding) {
             for Slot { sequence: Sequence { tokens, draft, .. }, lease, .. } in &mut self.running {
                 if room > 0 {
-                    draft.guess(tokens, room);
-                    draft.guesses.truncate(self.cache.reserve_guesses(lease, draft.guesses.len()));
-                    room -= draft.guesses.len();
+                    draft.propose(tokens, room);
+                    draft.tokens.truncate(self.cache.reserve_drafts(lease, draft.tokens.len()));
+                    room -= draft.tokens.len();
                 }
             }
         }

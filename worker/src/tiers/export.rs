@@ -1,4 +1,4 @@
-//! Reading the parcels of a position, from memory or from a shelf.
+//! Reading the chunks of a position, from memory or from an offload tier.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use futures::stream::{self, BoxStream, StreamExt};
 use reprise_proto::PullChunk;
 use tonic::Status;
 
-use super::{Shelf, Tiers, on};
-use crate::cache::{Item, Namespace, Parcel};
+use super::{OffloadTier, Tiers, on};
+use crate::cache::{CacheChunk, Item, Namespace};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -23,7 +23,7 @@ pub struct Prefix {
 pub type Bytes = BoxStream<'static, Result<Vec<u8>, Status>>;
 
 impl Tiers {
-    /// For a peer. Each parcel is read only when the one before has been taken.
+    /// For a peer. Each chunk is read only when the one before has been taken.
     pub async fn export(
         &self,
         prefix: Prefix,
@@ -31,18 +31,19 @@ impl Tiers {
     ) -> Result<BoxStream<'static, Result<PullChunk, Status>>, Status> {
         let turn = self.exports.clone().acquire_owned().await;
         let (tiers, probe) = (self.clone(), prefix.clone());
-        let parcels = self.footprint.parcels(first_page, prefix.tokens.len());
+        let cache_chunks = self.footprint.cache_chunks(first_page, prefix.tokens.len());
         let in_memory =
             self.mailbox.call(move |replica| replica.cache().locate(&probe.namespace, &probe.tokens, &[]));
         let bytes = match in_memory.await? {
-            Some(_) => stream::iter(parcels)
-                .then(move |parcel| tiers.clone().read_memory(prefix.clone(), parcel.items))
+            Some(_) => stream::iter(cache_chunks)
+                .then(move |cache_chunk| tiers.clone().read_memory(prefix.clone(), cache_chunk.items))
                 .boxed(),
             None => {
-                let mut shelves = self.shelved(&prefix.namespace, &prefix.tokens).await.into_iter();
-                let (shelf, _) =
-                    shelves.find(|&(_, position)| position == prefix.tokens.len()).ok_or_else(not_cached)?;
-                read_shelf(shelf, &prefix, &parcels)
+                let mut offload_tiers = self.offloaded(&prefix.namespace, &prefix.tokens).await.into_iter();
+                let (tier, _) = offload_tiers
+                    .find(|&(_, position)| position == prefix.tokens.len())
+                    .ok_or_else(not_cached)?;
+                read_tier(tier, &prefix, &cache_chunks)
             }
         };
         let chunks = bytes.map_ok(move |bytes| {
@@ -66,11 +67,11 @@ impl Tiers {
     }
 }
 
-pub(super) fn read_shelf(shelf: Arc<Shelf>, prefix: &Prefix, parcels: &[Parcel]) -> Bytes {
-    let files = shelf.files(&prefix.namespace, &prefix.tokens, parcels);
+pub(super) fn read_tier(tier: Arc<OffloadTier>, prefix: &Prefix, cache_chunks: &[CacheChunk]) -> Bytes {
+    let files = tier.files(&prefix.namespace, &prefix.tokens, cache_chunks);
     let read = move |files: Vec<_>| {
-        let shelf = shelf.clone();
-        async move { on(&shelf, move |shelf| shelf.read(&files).ok()).await.flatten().ok_or_else(not_cached) }
+        let tier = tier.clone();
+        async move { on(&tier, move |tier| tier.read(&files).ok()).await.flatten().ok_or_else(not_cached) }
     };
     stream::iter(files).map(read).buffered(2).boxed()
 }

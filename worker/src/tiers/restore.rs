@@ -1,4 +1,4 @@
-//! Bringing a position into memory from a shelf or from a peer, when that beats evaluating it.
+//! Bringing a position into memory from an offload tier or from a peer, when that beats evaluating it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use reprise_telemetry::KeyValue;
 use tonic::Status;
 use tracing::debug;
 
-use super::export::{Bytes, Prefix, read_shelf};
-use super::{Level, Shelf, Tiers};
-use crate::cache::{Footprint, Namespace, Parcel};
+use super::export::{Bytes, Prefix, read_tier};
+use super::{Level, OffloadTier, Tiers};
+use crate::cache::{CacheChunk, Footprint, Namespace};
 use crate::record::Trace;
 use crate::replica::{Job, Replica};
 
@@ -20,26 +20,26 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 enum Origin {
-    Shelf(Arc<Shelf>),
+    Local(Arc<OffloadTier>),
     Peer(Source),
 }
 
 impl Origin {
     fn name(&self) -> &str {
         match self {
-            Self::Shelf(shelf) => shelf.level().name(),
+            Self::Local(tier) => tier.level().name(),
             Self::Peer(source) => &source.address,
         }
     }
 
     fn is_host(&self) -> bool {
-        matches!(self, Self::Shelf(shelf) if shelf.level() == Level::Host)
+        matches!(self, Self::Local(tier) if tier.level() == Level::Host)
     }
 
     fn count(&self, figures: &mut Figures, bytes: usize) {
         match self {
-            Self::Shelf(_) if self.is_host() => figures.bytes_from_host += bytes as u64,
-            Self::Shelf(_) => figures.bytes_from_disk += bytes as u64,
+            Self::Local(_) if self.is_host() => figures.bytes_from_host += bytes as u64,
+            Self::Local(_) => figures.bytes_from_disk += bytes as u64,
             Self::Peer(_) => figures.bytes_from_peers += bytes as u64,
         }
     }
@@ -83,9 +83,9 @@ impl Tiers {
 
     /// Deepest first, and the nearer of two that are as deep.
     async fn offers(&self, namespace: &Namespace, tokens: &[u32], source: Option<Source>) -> Vec<Offer> {
-        let shelved = self.shelved(namespace, tokens).await.into_iter();
+        let offloaded = self.offloaded(namespace, tokens).await.into_iter();
         let mut offers =
-            Vec::from_iter(shelved.map(|(shelf, position)| Offer { origin: Origin::Shelf(shelf), position }));
+            Vec::from_iter(offloaded.map(|(tier, position)| Offer { origin: Origin::Local(tier), position }));
         offers.extend(
             source.map(|source| Offer { position: source.position as usize, origin: Origin::Peer(source) }),
         );
@@ -131,14 +131,14 @@ impl Tiers {
         let wanted = self
             .mailbox
             .call(move |replica| consider(&asked, footprint, replica, &probe.namespace, &probe.tokens));
-        let Some((first_page, parcels)) = wanted.await? else { return Ok(()) };
+        let Some((first_page, cache_chunks)) = wanted.await? else { return Ok(()) };
         let mut stream = match &offer.origin {
-            Origin::Shelf(shelf) => read_shelf(shelf.clone(), prefix, &parcels),
+            Origin::Local(tier) => read_tier(tier.clone(), prefix, &cache_chunks),
             Origin::Peer(source) => in_time(self.pull(source, prefix, first_page)).await??,
         };
         let mut bytes = Vec::new();
-        for parcel in parcels {
-            let length = footprint.transfer_bytes(&parcel.items);
+        for cache_chunk in cache_chunks {
+            let length = footprint.transfer_bytes(&cache_chunk.items);
             while bytes.len() < length {
                 let more = in_time(stream.try_next())
                     .await??
@@ -153,7 +153,7 @@ impl Tiers {
             self.mailbox
                 .call(move |replica| {
                     replica.note(|figures| origin.count(figures, length));
-                    replica.write(&prefix.namespace, &prefix.tokens, &parcel, &own)
+                    replica.write(&prefix.namespace, &prefix.tokens, &cache_chunk, &own)
                 })
                 .await??;
         }
@@ -174,18 +174,18 @@ impl Tiers {
     }
 }
 
-/// The first page and the parcels to fetch, if it is worth it.
+/// The first page and the chunks to fetch, if it is worth it.
 fn consider(
     offer: &Offer,
     footprint: Footprint,
     replica: &mut Replica,
     namespace: &Namespace,
     tokens: &[u32],
-) -> Option<(usize, Vec<Parcel>)> {
+) -> Option<(usize, Vec<CacheChunk>)> {
     let local = replica.cache().find(namespace, &tokens[..offer.position]).resumption;
     let speeds = if offer.origin.is_host() { replica.speeds.within_host() } else { replica.speeds };
     let first_page = footprint.first_page_to_fetch(local, offer.position, speeds)?;
-    Some((first_page, footprint.parcels(first_page, offer.position)))
+    Some((first_page, footprint.cache_chunks(first_page, offer.position)))
 }
 
 async fn in_time<T>(future: impl Future<Output = T>) -> Result<T, Status> {

@@ -1,4 +1,4 @@
-//! Copies each finished sequence to the shelves soon after, so that eviction never waits for a write and a
+//! Copies each finished sequence to the offload tiers soon after, so that eviction never waits for a write and a
 //! killed worker loses little.
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::export::Prefix;
 use super::{Tiers, on};
 use crate::cache::Trail;
 
-/// Sequences that end while this many await the shelves are not written.
+/// Sequences that end while this many await the offload tiers are not written.
 const BACKLOG: usize = 256;
 
 enum Order {
@@ -25,7 +25,7 @@ impl WriteBehind {
     pub fn start(tiers: Tiers) -> Self {
         let (orders, mut queue) = mpsc::channel(BACKLOG);
         tokio::spawn(async move {
-            let mut failing = vec![false; tiers.shelves.len()];
+            let mut failing = vec![false; tiers.offload_tiers.len()];
             while let Some(order) = queue.recv().await {
                 match order {
                     Order::Confirm(done) => drop(done.send(())),
@@ -52,7 +52,8 @@ impl WriteBehind {
 
 async fn write_everywhere(tiers: &Tiers, trail: &Trail, failing: &mut [bool]) {
     for (index, failing) in failing.iter_mut().enumerate() {
-        let (level, outcome) = (tiers.shelves[index].level().name(), write_trail(tiers, index, trail).await);
+        let (level, outcome) =
+            (tiers.offload_tiers[index].level().name(), write_trail(tiers, index, trail).await);
         match (&outcome, *failing) {
             (Err(error), false) => warn!(%error, "cannot write to the {level} cache; serving goes on"),
             (Ok(()), true) => info!("writing to the {level} cache again"),
@@ -63,20 +64,20 @@ async fn write_everywhere(tiers: &Tiers, trail: &Trail, failing: &mut [bool]) {
 }
 
 async fn write_trail(tiers: &Tiers, index: usize, trail: &Trail) -> std::io::Result<()> {
-    let shelf = &tiers.shelves[index];
+    let tier = &tiers.offload_tiers[index];
     for &anchor in &trail.anchors {
         let prefix =
             Prefix { namespace: trail.namespace.clone(), tokens: Arc::from(&trail.tokens[..anchor]) };
-        let (parcels, named) = (tiers.footprint.parcels(0, anchor), prefix.clone());
-        let missing = on(shelf, move |shelf| {
-            let mut parcels = shelf.files(&named.namespace, &named.tokens, &parcels);
-            parcels.iter_mut().for_each(|files| shelf.keep_missing(files));
-            parcels
+        let (cache_chunks, named) = (tiers.footprint.cache_chunks(0, anchor), prefix.clone());
+        let missing = on(tier, move |tier| {
+            let mut cache_chunks = tier.files(&named.namespace, &named.tokens, &cache_chunks);
+            cache_chunks.iter_mut().for_each(|files| tier.keep_missing(files));
+            cache_chunks
         });
         for files in missing.await.into_iter().flatten().filter(|files| !files.is_empty()) {
-            // What a nearer shelf has just been given need not be taken from the replica again.
+            // What a nearer tier has just been given need not be taken from the replica again.
             let mut bytes = None;
-            if let Some(nearer) = tiers.shelves[..index].last() {
+            if let Some(nearer) = tiers.offload_tiers[..index].last() {
                 let files = files.clone();
                 bytes = on(nearer, move |nearer| nearer.read(&files).ok()).await.flatten();
             }
@@ -86,7 +87,7 @@ async fn write_trail(tiers: &Tiers, index: usize, trail: &Trail) -> std::io::Res
             }
             // It has been evicted already.
             let Some(bytes) = bytes else { break };
-            on(shelf, move |shelf| shelf.write(&files, &bytes)).await.transpose()?;
+            on(tier, move |tier| tier.write(&files, &bytes)).await.transpose()?;
         }
     }
     Ok(())

@@ -4,35 +4,35 @@ use candle_core::{D, Tensor};
 
 use super::{Candle, DEVICE, softmax};
 use crate::backend::Heads;
-use crate::backend::extended::Focus;
-use crate::{Batch, Chunk, PAGE_TOKENS, Pool, Result};
+use crate::backend::extended::AttentionOptions;
+use crate::{Batch, CachePool, Chunk, PAGE_TOKENS, Result};
 
 impl Candle {
     pub(super) fn attention(
         &mut self,
         layer: usize,
-        focus: &Focus<Self>,
+        options: &AttentionOptions<Self>,
         qkv: &Tensor,
         angles: &Tensor,
         batch: &Batch,
     ) -> Result<Tensor> {
-        let heads = self.heads[&focus.pool()][layer];
+        let heads = self.heads[&options.pool()][layer];
         let (query_width, key_width) = (heads.query_width(), heads.key_width());
         let queries = rotate(&qkv.narrow(1, 0, query_width)?, heads.size, angles)?;
         let fresh = || -> Result<Tensor> {
             let keys = rotate(&qkv.narrow(1, query_width, key_width)?, heads.size, angles)?;
             Ok(Tensor::cat(&[keys, qkv.narrow(1, query_width + key_width, key_width)?], 1)?)
         };
-        let fresh = (!focus.borrows).then(fresh).transpose()?;
+        let fresh = (!options.borrows).then(fresh).transpose()?;
 
         let mut attended = Vec::new();
         for chunk in batch.chunks() {
             let own = |rows: &Tensor| rows.narrow(0, chunk.rows.start, chunk.rows.len());
             let stored = match &fresh {
-                Some(fresh) => self.append(focus.pool(), layer, batch, chunk, &own(fresh)?)?,
-                None => Tensor::cat(&self.stored(focus.pool(), layer, batch, chunk, chunk.end())?, 0)?,
+                Some(fresh) => self.append(options.pool(), layer, batch, chunk, &own(fresh)?)?,
+                None => Tensor::cat(&self.stored(options.pool(), layer, batch, chunk, chunk.end())?, 0)?,
             };
-            attended.push(attend(&own(&queries)?, &stored, heads, focus)?);
+            attended.push(attend(&own(&queries)?, &stored, heads, options)?);
         }
         Ok(Tensor::cat(&attended, 0)?)
     }
@@ -40,7 +40,7 @@ impl Candle {
     /// What each of a chunk's pages holds before the position `end`.
     fn stored(
         &self,
-        pool: Pool,
+        pool: CachePool,
         layer: usize,
         batch: &Batch,
         chunk: &Chunk,
@@ -56,7 +56,7 @@ impl Candle {
     /// Writes `fresh` to a chunk's pages, and returns all the keys and values that those hold.
     fn append(
         &mut self,
-        pool: Pool,
+        pool: CachePool,
         layer: usize,
         batch: &Batch,
         chunk: &Chunk,
@@ -92,20 +92,25 @@ fn rotate(x: &Tensor, head_size: usize, angles: &Tensor) -> Result<Tensor> {
 }
 
 /// Causal attention of `queries`, which are the last tokens of the sequence in `stored`.
-fn attend(queries: &Tensor, stored: &Tensor, heads: Heads, focus: &Focus<Candle>) -> Result<Tensor> {
+fn attend(
+    queries: &Tensor,
+    stored: &Tensor,
+    heads: Heads,
+    options: &AttentionOptions<Candle>,
+) -> Result<Tensor> {
     let (rows, length) = (queries.dim(0)?, stored.dim(0)?);
     let by_head = |x: &Tensor| x.reshape((x.dim(0)?, (), heads.size))?.transpose(0, 1)?.contiguous();
     let queries = by_head(queries)?.reshape((heads.keys, heads.group() * rows, heads.size))?;
     let stored = by_head(stored)?.chunk(2, 0)?;
 
     let sees =
-        |query: usize, key: usize| key <= query && focus.window.is_none_or(|window| query - key < window);
+        |query: usize, key: usize| key <= query && options.window.is_none_or(|window| query - key < window);
     let hidden = (length - rows..length)
         .flat_map(|query| (0..length).map(move |key| if sees(query, key) { 0.0 } else { f32::NEG_INFINITY }));
     let mask = Tensor::from_iter(hidden, DEVICE)?.reshape((rows, length))?.repeat((heads.group(), 1))?;
-    let scale = f64::from(heads.scale() * focus.sharpness);
+    let scale = f64::from(heads.scale() * options.sharpness);
     let mut scores = (queries.matmul(&stored[0].t()?)? * scale)?.broadcast_add(&mask)?;
-    if let Some(sinks) = &focus.sinks {
+    if let Some(sinks) = &options.sinks {
         let sinks = sinks.unsqueeze(1)?.repeat((1, rows))?.reshape((heads.keys, (), 1))?;
         scores = Tensor::cat(&[scores, sinks], D::Minus1)?;
     }

@@ -5,10 +5,10 @@ use candle_core::{D, DType as Float, Tensor};
 use super::{Candle, DEVICE, Matrix, Rows, normalize, softmax};
 use crate::backend::Norm;
 use crate::backend::extended::{
-    Activation, Convolution, Curve, DeltaRule, Extended, Focus, Granularity, Mlp, Recurrence, Routing, Scan,
-    ScanInputs, Weighing,
+    Activation, ActivationFunction, AttentionOptions, Convolution, DeltaRule, Extended, Granularity, Mlp,
+    Recurrence, Routing, Scan, ScanInputs, Weighing,
 };
-use crate::{Batch, PageId, Pool, Result};
+use crate::{Batch, CachePool, PageId, Result};
 
 impl Extended<Self> for Candle {
     fn add_bias(&mut self, matrix: &mut Matrix, bias: Vec<f32>) -> Result<()> {
@@ -27,12 +27,12 @@ impl Extended<Self> for Candle {
         Ok(())
     }
 
-    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
+    fn copy(&mut self, pool: CachePool, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
         self.items.insert((pool, to), self.items[&(pool, from)].clone());
         Ok(())
     }
 
-    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
+    fn discard(&mut self, pool: CachePool, id: PageId) -> Result<()> {
         self.items.remove(&(pool, id));
         Ok(())
     }
@@ -62,14 +62,14 @@ impl Extended<Self> for Candle {
         Ok(())
     }
 
-    fn bend(&mut self, curve: Curve, x: &mut Rows) -> Result<()> {
-        x.0 = bend(curve, &x.0)?;
+    fn apply_activation(&mut self, function: ActivationFunction, x: &mut Rows) -> Result<()> {
+        x.0 = apply_activation(function, &x.0)?;
         Ok(())
     }
 
-    fn gate(&mut self, curve: Curve, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
+    fn gate(&mut self, function: ActivationFunction, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
         let gates = gates.0.narrow(1, first, x.0.dim(1)?.min(gates.0.dim(1)?))?;
-        x.0 = x.0.broadcast_mul(&bend(curve, &gates)?)?;
+        x.0 = x.0.broadcast_mul(&apply_activation(function, &gates)?)?;
         Ok(())
     }
 
@@ -110,13 +110,13 @@ impl Extended<Self> for Candle {
     fn attend(
         &mut self,
         layer: usize,
-        focus: &Focus<Self>,
+        options: &AttentionOptions<Self>,
         qkv: &Rows,
         angles: &Rows,
         batch: &Batch,
         out: &mut Rows,
     ) -> Result<()> {
-        out.0 = self.attention(layer, focus, &qkv.0, &angles.0, batch)?;
+        out.0 = self.attention(layer, options, &qkv.0, &angles.0, batch)?;
         Ok(())
     }
 
@@ -192,13 +192,13 @@ impl Extended<Self> for Candle {
     }
 }
 
-fn bend(curve: Curve, x: &Tensor) -> Result<Tensor> {
-    Ok(match curve {
-        Curve::Scaled(factor) => (x * f64::from(factor))?,
-        Curve::Capped(cap) => ((x / f64::from(cap))?.tanh()? * f64::from(cap))?,
-        Curve::Sigmoid => sigmoid(x)?,
-        Curve::Silu => x.silu()?,
-        Curve::Gelu => x.gelu()?,
+fn apply_activation(function: ActivationFunction, x: &Tensor) -> Result<Tensor> {
+    Ok(match function {
+        ActivationFunction::Scaled(factor) => (x * f64::from(factor))?,
+        ActivationFunction::Capped(cap) => ((x / f64::from(cap))?.tanh()? * f64::from(cap))?,
+        ActivationFunction::Sigmoid => sigmoid(x)?,
+        ActivationFunction::Silu => x.silu()?,
+        ActivationFunction::Gelu => x.gelu()?,
     })
 }
 

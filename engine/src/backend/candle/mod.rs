@@ -13,17 +13,17 @@ use candle_core::{D, Device, Tensor};
 use super::extended::Recurrence;
 use super::{Backend, Heads, Norm};
 use crate::files;
-use crate::{Batch, PAGE_TOKENS, PageId, Pool, Result};
+use crate::{Batch, CachePool, PAGE_TOKENS, PageId, Result};
 
 const DEVICE: &Device = &Device::Cpu;
 
 #[derive(Default)]
 pub struct Candle {
-    heads: HashMap<Pool, Vec<Heads>>,
+    heads: HashMap<CachePool, Vec<Heads>>,
     recurrences: Vec<Recurrence>,
     /// A page has `[tokens, keys then values]` for each layer, as far as it has been written.
     /// A state has two parts for each layer: the latest inputs of its convolution, and what it scans.
-    items: HashMap<(Pool, PageId), HashMap<usize, Tensor>>,
+    items: HashMap<(CachePool, PageId), HashMap<usize, Tensor>>,
     host: Vec<f32>,
 }
 
@@ -68,7 +68,7 @@ impl Backend for Candle {
         layers.iter().map(|heads| PAGE_TOKENS * 2 * heads.key_width() * size_of::<f32>()).sum()
     }
 
-    fn reserve_pages(&mut self, pool: Pool, layers: &[Heads], _count: usize) -> Result<()> {
+    fn reserve_pages(&mut self, pool: CachePool, layers: &[Heads], _count: usize) -> Result<()> {
         self.heads.insert(pool, layers.to_vec());
         Ok(())
     }

@@ -5,7 +5,7 @@ use candle_core::{DType as Float, Tensor};
 use super::extended::{sigmoid, softplus};
 use super::{Candle, DEVICE};
 use crate::backend::extended::DeltaRule;
-use crate::{Batch, Pool, Result};
+use crate::{Batch, CachePool, Result};
 
 impl Candle {
     /// Stacks what `advance` returns for each row, as it changes one part of the row's state.
@@ -20,13 +20,14 @@ impl Candle {
         for chunk in batch.chunks() {
             let own = chunk.state.expect("the engine checked the batch");
             let mut state =
-                if chunk.position == 0 { empty } else { &self.items[&(Pool::States, own)][&part] }.clone();
+                if chunk.position == 0 { empty } else { &self.items[&(CachePool::States, own)][&part] }
+                    .clone();
             for (row, length) in chunk.rows.clone().zip(chunk.position + 1..) {
                 results.push(advance(&mut state, row)?);
                 for (_, id) in
                     batch.saves(chunk).iter().chain(&[(length, own)]).filter(|(at, _)| *at == length)
                 {
-                    self.items.entry((Pool::States, *id)).or_default().insert(part, state.clone());
+                    self.items.entry((CachePool::States, *id)).or_default().insert(part, state.clone());
                 }
             }
         }

@@ -7,13 +7,13 @@ use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
 use super::Rows;
+use super::kv_cache::Pages;
 use super::memory::{Divided, grow};
-use super::pages::Pages;
 use super::pairs::{self, Pair};
 use super::partial::Partial;
-use super::pool::Pool;
 use super::simd::Simd;
 use super::span::{Queries, SPAN_TOKENS, Scores, Span};
+use super::thread_pool::ThreadPool;
 use super::tile::{MAX_ROWS, with_rows};
 use crate::backend::Heads;
 use crate::batch::Chunk;
@@ -67,7 +67,7 @@ struct Workspace {
 
 pub struct Layer<'a> {
     pub index: usize,
-    pub pool: crate::Pool,
+    pub pool: crate::CachePool,
     pub window: usize,
     pub sinks: Option<&'a [f32]>,
     pub sharpness: f32,
@@ -89,7 +89,7 @@ impl Attention {
     pub fn run<S: Simd>(
         &mut self,
         simd: S,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
         pages: &mut Pages,
         layer: &Layer<'_>,
         out: &mut Rows,
@@ -133,7 +133,7 @@ impl Attention {
     }
 
     /// Rotates queries and keys, and puts keys and values in their pages.
-    fn store<S: Simd>(&mut self, simd: S, pool: &mut Pool, pages: &mut Pages, layer: &Layer<'_>) {
+    fn store<S: Simd>(&mut self, simd: S, pool: &mut ThreadPool, pages: &mut Pages, layer: &Layer<'_>) {
         let Layer { qkv, angles, batch, .. } = layer;
         let (heads, slots) = (pages.heads(layer.index), pages.slots(layer.index));
         self.places.clear();

@@ -4,9 +4,9 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use super::memory::reserve;
-use super::pool::Pool;
 use super::prefetch::Ahead;
 use super::simd::{LANES, Simd};
+use super::thread_pool::ThreadPool;
 use super::tile::{MAX_ROWS, STRIP_PANELS};
 use crate::{Result, Threads};
 
@@ -26,7 +26,7 @@ pub struct Ceilings {
 
 impl Ceilings {
     pub(super) fn measure<S: Simd>(simd: S, threads: &Threads) -> Result<Self> {
-        let (mut pool, mut memory) = (Pool::new(threads)?, reserve(MEMORY_BYTES)?);
+        let (mut pool, mut memory) = (ThreadPool::new(threads)?, reserve(MEMORY_BYTES)?);
         memory.fill(1);
         let mut tasks_per_second = |task: &(dyn Fn(usize) + Sync)| {
             let tries = (0..TRIES).map(|_| {

@@ -2,9 +2,9 @@
 
 use super::Rows;
 use super::memory::Divided;
-use super::pool::Pool;
 use super::simd::{LANES, Simd};
 use super::states::LayerStates;
+use super::thread_pool::ThreadPool;
 use crate::Batch;
 
 /// Long enough a run of each row for the hardware to prefetch it.
@@ -19,7 +19,7 @@ pub struct Convolution<'a> {
 }
 
 impl Convolution<'_> {
-    pub fn run<S: Simd>(&self, simd: S, pool: &mut Pool, out: &mut Rows) {
+    pub fn run<S: Simd>(&self, simd: S, pool: &mut ThreadPool, out: &mut Rows) {
         let (sizes, chunks) = (self.states.sizes, self.batch.chunks());
         let out = Divided::new(out.reshape(self.x.count, sizes.convolved));
         pool.run(sizes.convolved.div_ceil(BLOCK_CHANNELS) * chunks.len(), |task, _| {

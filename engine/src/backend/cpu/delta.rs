@@ -4,9 +4,9 @@
 //! token, while they stay in the L1 cache.
 
 use super::memory::Divided;
-use super::pool::Pool;
 use super::simd::{LANES, Simd};
 use super::states::LayerStates;
+use super::thread_pool::ThreadPool;
 use super::{Cpu, Rows};
 use crate::backend::extended::DeltaRule;
 use crate::{Batch, Chunk};
@@ -24,7 +24,7 @@ pub struct Scan<'a, S: Simd> {
 }
 
 impl<S: Simd> Scan<'_, S> {
-    pub fn run(&self, pool: &mut Pool, out: &mut Rows) {
+    pub fn run(&self, pool: &mut ThreadPool, out: &mut Rows) {
         let (sizes, chunks) = (self.states.sizes, self.batch.chunks());
         let out = Divided::new(out.reshape(self.qkv.count, sizes.channels()));
         let panels = sizes.head_size.div_ceil(LANES);

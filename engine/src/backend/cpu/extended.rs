@@ -5,12 +5,13 @@ use super::matrix::Matrix;
 use super::memory::Divided;
 use super::simd::Simd;
 use super::states::States;
-use super::{Cpu, Rows, attention, convolution, curves, delta, experts, inputs, scan};
+use super::{Cpu, Rows, activations, attention, convolution, delta, experts, inputs, scan};
 use crate::backend::Norm;
 use crate::backend::extended::{
-    Convolution, Curve, DeltaRule, Extended, Focus, Mlp, Recurrence, Routing, Scan, ScanInputs,
+    ActivationFunction, AttentionOptions, Convolution, DeltaRule, Extended, Mlp, Recurrence, Routing, Scan,
+    ScanInputs,
 };
-use crate::{Batch, PageId, Pool, Result};
+use crate::{Batch, CachePool, PageId, Result};
 
 const TASK_ROWS: usize = 8;
 
@@ -29,20 +30,20 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
         Ok(())
     }
 
-    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
+    fn copy(&mut self, pool: CachePool, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
         match pool {
-            Pool::Pages => self.pages.copy(from, to),
-            Pool::WindowPages => self.window_pages.copy(from, to),
-            Pool::States => self.states.copy(from, to),
+            CachePool::Pages => self.pages.copy(from, to),
+            CachePool::WindowPages => self.window_pages.copy(from, to),
+            CachePool::States => self.states.copy(from, to),
         }
         Ok(())
     }
 
-    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
+    fn discard(&mut self, pool: CachePool, id: PageId) -> Result<()> {
         match pool {
-            Pool::Pages => self.pages.discard(id),
-            Pool::WindowPages => self.window_pages.discard(id),
-            Pool::States => self.states.discard(id),
+            CachePool::Pages => self.pages.discard(id),
+            CachePool::WindowPages => self.window_pages.discard(id),
+            CachePool::States => self.states.discard(id),
         }
     }
 
@@ -88,13 +89,13 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
         Ok(())
     }
 
-    fn bend(&mut self, curve: Curve, x: &mut Rows) -> Result<()> {
-        curves::bend(self.simd, &mut self.pool, curve, x);
+    fn apply_activation(&mut self, function: ActivationFunction, x: &mut Rows) -> Result<()> {
+        activations::apply_activation(self.simd, &mut self.pool, function, x);
         Ok(())
     }
 
-    fn gate(&mut self, curve: Curve, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
-        curves::gate(self.simd, &mut self.pool, curve, gates, first, x);
+    fn gate(&mut self, function: ActivationFunction, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
+        activations::gate(self.simd, &mut self.pool, function, gates, first, x);
         Ok(())
     }
 
@@ -118,21 +119,21 @@ impl<S: Simd> Extended<Self> for Cpu<S> {
     fn attend(
         &mut self,
         layer: usize,
-        focus: &Focus<Self>,
+        options: &AttentionOptions<Self>,
         qkv: &Rows,
         angles: &Rows,
         batch: &Batch,
         out: &mut Rows,
     ) -> Result<()> {
-        let pages = if focus.pool() == Pool::Pages { &mut self.pages } else { &mut self.window_pages };
-        let (window, sinks) = (focus.window.unwrap_or(usize::MAX), focus.sinks.as_deref());
+        let pages = if options.pool() == CachePool::Pages { &mut self.pages } else { &mut self.window_pages };
+        let (window, sinks) = (options.window.unwrap_or(usize::MAX), options.sinks.as_deref());
         let layer = attention::Layer {
             index: layer,
-            pool: focus.pool(),
+            pool: options.pool(),
             window,
             sinks,
-            sharpness: focus.sharpness,
-            stores: !focus.borrows,
+            sharpness: options.sharpness,
+            stores: !options.borrows,
             qkv,
             angles,
             batch,

@@ -6,11 +6,11 @@ use std::ops::Range;
 
 use super::Cpu;
 use super::formats::BLOCK;
-use super::halves::{self, Narrowed, RUN};
+use super::int16::{self, Narrowed, RUN};
 use super::memory::{Divided, grow};
 use super::pairs::Pair;
-use super::pool::Pool;
 use super::simd::{LANES, Simd};
+use super::thread_pool::ThreadPool;
 use super::tile::Strided;
 use crate::backend::Norm;
 
@@ -103,7 +103,7 @@ impl Inputs {
     pub fn prepare<'a, S: Simd>(
         &mut self,
         simd: S,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
         row_at: impl Fn(usize) -> &'a [f32] + Sync,
         norm: Option<&Norm<Cpu<S>>>,
         forms: Forms,
@@ -146,7 +146,7 @@ impl Inputs {
                                     pair_scales.part(at * runs, runs),
                                 )
                             };
-                            halves::narrow_row(simd, values, codes, scales);
+                            int16::narrow_row(simd, values, codes, scales);
                         }
                         if forms.quantized {
                             for (block, values) in values.as_chunks::<BLOCK>().0.iter().enumerate() {

@@ -2,13 +2,13 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use super::halves;
 use super::inputs::{Forms, Inputs};
+use super::int16;
 use super::memory::{Allocation, Arena, Divided};
 use super::packing::Packing;
-use super::pool::Pool;
 use super::quantized;
 use super::simd::{Element, LANES, Simd};
+use super::thread_pool::ThreadPool;
 use super::tile::{STRIP, STRIP_PANELS, Tile, multiply_floats};
 use crate::Result;
 use crate::backend::quantized::match_dtype;
@@ -45,7 +45,7 @@ impl Matrix {
         tensors: &[Tensor],
         needs_f32: bool,
         arena: &mut Arena,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
     ) -> Result<Self> {
         Ok(Self {
             inputs: tensors[0].columns(),
@@ -103,7 +103,7 @@ impl Matrix {
         let strip = self.strip(arena, row / STRIP);
         let output = row % STRIP;
         if strip.packing.is_narrowed {
-            return halves::read_row(strip.bytes, output, out);
+            return int16::read_row(strip.bytes, output, out);
         }
         simd.enter(
             #[inline(always)]
@@ -129,7 +129,7 @@ impl Part {
         tensor: &Tensor,
         needs_f32: bool,
         arena: &mut Arena,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
     ) -> Result<Self> {
         let (outputs, inputs) = (tensor.rows(), tensor.columns());
         let strips = outputs.div_ceil(STRIP);
@@ -159,7 +159,7 @@ impl Strip<'_> {
     pub fn multiply<S: Simd>(&self, simd: S, inputs: &Inputs, first: usize, rows: usize, out: &mut Tile) {
         match_dtype!(self.packing.dtype,
             float E => match self.packing.is_narrowed {
-                true => halves::multiply(simd, inputs.narrowed(first), rows, self.bytes, out),
+                true => int16::multiply(simd, inputs.narrowed(first), rows, self.bytes, out),
                 false => multiply_floats::<S, E>(simd, inputs.floats(first, rows), bytemuck::cast_slice(self.bytes), out),
             },
             quantized F => quantized::multiply::<S, F>(simd, inputs.blocks(first, rows), rows, self.bytes, out),

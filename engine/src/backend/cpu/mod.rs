@@ -4,24 +4,23 @@
 #![allow(unsafe_code, reason = "SIMD intrinsics, and tasks that write to parts of one buffer")]
 #![allow(clippy::needless_range_loop, reason = "kernels index arrays of registers, for the unroller's sake")]
 
+mod activations;
 mod attention;
 mod ceilings;
 mod convolution;
-mod curves;
 mod delta;
 mod experts;
 mod extended;
 mod formats;
-mod halves;
 mod inputs;
+mod int16;
+mod kv_cache;
 mod linear;
 mod matrix;
 mod memory;
 mod packing;
-mod pages;
 mod pairs;
 mod partial;
-mod pool;
 mod prefetch;
 mod quantized;
 mod scan;
@@ -29,19 +28,20 @@ mod simd;
 mod span;
 mod states;
 mod storage;
+mod thread_pool;
 mod tile;
 
 use attention::Attention;
 pub use ceilings::Ceilings;
 use experts::Experts;
 use inputs::Inputs;
+use kv_cache::Pages;
 use linear::{Finish, Product};
 use matrix::Matrix;
 use memory::{Arena, Divided, grow};
-use pages::Pages;
-use pool::Pool;
 use simd::Simd;
 use states::States;
+use thread_pool::ThreadPool;
 
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
@@ -115,7 +115,7 @@ impl Rows {
 
 struct Cpu<S> {
     simd: S,
-    pool: Pool,
+    pool: ThreadPool,
     weights: Arena,
     needs_f32: bool,
     pages: Pages,
@@ -131,7 +131,7 @@ impl<S: Simd> Cpu<S> {
     fn new(simd: S, threads: &Threads) -> Result<Self> {
         Ok(Self {
             simd,
-            pool: Pool::new(threads)?,
+            pool: ThreadPool::new(threads)?,
             weights: Arena::default(),
             needs_f32: false,
             pages: Pages::reserve(&[], 0)?,
@@ -170,8 +170,8 @@ impl<S: Simd> Backend for Cpu<S> {
         Pages::page_bytes(layers)
     }
 
-    fn reserve_pages(&mut self, pool: crate::Pool, layers: &[Heads], count: usize) -> Result<()> {
-        let pages = if pool == crate::Pool::Pages { &mut self.pages } else { &mut self.window_pages };
+    fn reserve_pages(&mut self, pool: crate::CachePool, layers: &[Heads], count: usize) -> Result<()> {
+        let pages = if pool == crate::CachePool::Pages { &mut self.pages } else { &mut self.window_pages };
         *pages = Pages::reserve(layers, count)?;
         Ok(())
     }

@@ -2,18 +2,18 @@
 
 use super::simd::Simd;
 use super::tile::{STRIP, STRIP_PANELS};
-use super::{halves, quantized};
+use super::{int16, quantized};
 use crate::backend::quantized::{Format, match_dtype};
 use crate::files::{DType, Tensor};
 
 /// All rows are packed this many inputs at a time, so that what they write to stays in the L1 cache.
 /// It is a whole number of every type's blocks.
-const PIECE_INPUTS: usize = halves::GROUP;
+const PIECE_INPUTS: usize = int16::GROUP;
 
 #[derive(Clone, Copy)]
 pub struct Packing {
     pub dtype: DType,
-    /// Floats that are held as i16: see [`halves`].
+    /// Floats that are held as i16: see [`int16`].
     pub is_narrowed: bool,
 }
 
@@ -24,7 +24,7 @@ impl Packing {
 
     pub fn strip_bytes(self, inputs: usize) -> usize {
         match_dtype!(self.dtype,
-            float E => if self.is_narrowed { halves::strip_bytes(inputs) } else { inputs * size_of::<[E; STRIP]>() },
+            float E => if self.is_narrowed { int16::strip_bytes(inputs) } else { inputs * size_of::<[E; STRIP]>() },
             quantized F => STRIP_PANELS * inputs / F::LAYOUT.inputs * F::LAYOUT.bytes(),
         )
     }
@@ -38,7 +38,7 @@ impl Packing {
                 let row = &row[piece * piece_bytes..row.len().min((piece + 1) * piece_bytes)];
                 match_dtype!(self.dtype,
                     float E => match self.is_narrowed {
-                        true => simd.enter(#[inline(always)] || halves::pack_row::<S, E>(simd, row, output, out)),
+                        true => simd.enter(#[inline(always)] || int16::pack_row::<S, E>(simd, row, output, out)),
                         false => pack_float_row::<{ size_of::<E>() }>(row, output, out),
                     },
                     quantized F => quantized::pack_row::<F>(row, output, out),

@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use super::memory::{Divided, grow};
-use super::pool::Pool;
 use super::simd::{LANES, Simd};
 use super::states::LayerStates;
+use super::thread_pool::ThreadPool;
 use super::tile::with_rows;
 use super::{Cpu, Rows};
 use crate::backend::extended::{Granularity, Scan, ScanInputs};
@@ -46,7 +46,7 @@ pub fn run<S: Simd>(
 }
 
 /// Orders them by group, then row, with the write before the read.
-fn gather_selectors(pool: &mut Pool, x: &Rows, groups: usize, size: usize, out: &mut [f32]) {
+fn gather_selectors(pool: &mut ThreadPool, x: &Rows, groups: usize, size: usize, out: &mut [f32]) {
     let out = Divided::new(out);
     pool.run_batched(x.count, GATHER_TASK_ROWS, |row| {
         for (index, selector) in x.row(row)[x.width - 2 * groups * size..].chunks_exact(size).enumerate() {

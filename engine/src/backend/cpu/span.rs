@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::pages::{HeadSlot, Pages};
+use super::kv_cache::{HeadSlot, Pages};
 use super::pairs::{self, Pair, Step, Weights};
 use super::partial::{NO_SCORE, Partial};
 use super::prefetch::Ahead;

@@ -3,15 +3,15 @@
 use super::Cuda;
 use super::gpu::Gpu;
 use super::kernel::{Argument, Kernel};
+use super::kv_cache::KvCache;
 use super::memory::Buffer;
-use super::pools::Pools;
 use super::program::{Program, sources};
 use super::rows::{Precision, Rows, Vector};
 use super::tables::{Paging, Tables};
 use super::tasks::{Planner, SLOTS};
 use crate::backend::Heads;
-use crate::backend::extended::Focus;
-use crate::{Error, PAGE_TOKENS, Pool, Result};
+use crate::backend::extended::AttentionOptions;
+use crate::{CachePool, Error, PAGE_TOKENS, Result};
 
 /// More of a head would not fit a thread's registers.
 const MAX_SLICE: usize = 128;
@@ -60,7 +60,7 @@ pub struct Attention {
 }
 
 impl Attention {
-    pub fn new(gpu: &Gpu, pool: Pool, layers: &[Heads]) -> Result<Self> {
+    pub fn new(gpu: &Gpu, pool: CachePool, layers: &[Heads]) -> Result<Self> {
         let heads = layers[0];
         if heads.group() > SLOTS || heads.size % 2 == 1 || layers.iter().any(|&other| other != heads) {
             let supported = format!(
@@ -95,20 +95,20 @@ impl Attention {
 
     pub fn run(
         &mut self,
-        (gpu, pools, tables): (&Gpu, &Pools, &Tables),
+        (gpu, kv_cache, tables): (&Gpu, &KvCache, &Tables),
         layer: usize,
-        focus: &Focus<Cuda>,
+        options: &AttentionOptions<Cuda>,
         [qkv, angles]: [&Rows; 2],
         out: &mut Rows,
     ) -> Result<()> {
         let Self { heads, planner, .. } = *self;
         let (rows, head_count) =
-            (tables.rows, heads.queries + if focus.borrows { 0 } else { 2 * heads.keys });
+            (tables.rows, heads.queries + if options.borrows { 0 } else { 2 * heads.keys });
         assert!(layer < self.layers && (qkv.count, qkv.width) == (rows, head_count * heads.size));
         assert!(angles.width <= heads.size && (angles.width == 0 || angles.count == rows));
         let Paging { row_pages, tasks, task_count, splits } = tables.paging[planner.pool as usize];
         let (pages, partials) =
-            (pools.items(planner.pool, layer * layer_bytes(heads)), self.partials.address());
+            (kv_cache.items(planner.pool, layer * layer_bytes(heads)), self.partials.address());
         let queries = self.queries.reserve::<u8>(gpu, rows * heads.queries * token_bytes(heads))?;
         let out = out.reshape_for_operands(gpu, [rows, heads.query_width()], Precision::F16)?;
 
@@ -124,8 +124,8 @@ impl Attention {
             &queries,
             &out,
         ];
-        let (scale, sinks) = (heads.scale() * focus.sharpness, Vector::address_of(&focus.sinks));
-        let window = focus.window.unwrap_or(usize::MAX).min(i32::MAX as usize);
+        let (scale, sinks) = (heads.scale() * options.sharpness, Vector::address_of(&options.sinks));
+        let window = options.window.unwrap_or(usize::MAX).min(i32::MAX as usize);
         let attention: [&dyn Argument; _] =
             [&tasks, &tables.lists, &pages, &queries, &scale, &window, &sinks, &partials, &out];
         let pair_blocks = (head_count * padded_size(heads) / 2).div_ceil(self.rotate_and_store.threads);

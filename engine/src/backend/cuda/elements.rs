@@ -13,22 +13,22 @@ use crate::backend::extended::{self, Activation};
 /// The columns of one thread, as in `elements.cu`.
 const EACH: usize = 4;
 
-/// As `Curve` in `activations.cuh`.
+/// As `ActivationFunction` in `activations.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Curve {
+struct ActivationFunction {
     kind: u32,
     by: f32,
 }
 
-impl From<extended::Curve> for Curve {
-    fn from(curve: extended::Curve) -> Self {
-        let (kind, by) = match curve {
-            extended::Curve::Scaled(factor) => (0, factor),
-            extended::Curve::Capped(cap) => (1, cap),
-            extended::Curve::Sigmoid => (2, 0.0),
-            extended::Curve::Silu => (3, 0.0),
-            extended::Curve::Gelu => (4, 0.0),
+impl From<extended::ActivationFunction> for ActivationFunction {
+    fn from(function: extended::ActivationFunction) -> Self {
+        let (kind, by) = match function {
+            extended::ActivationFunction::Scaled(factor) => (0, factor),
+            extended::ActivationFunction::Capped(cap) => (1, cap),
+            extended::ActivationFunction::Sigmoid => (2, 0.0),
+            extended::ActivationFunction::Silu => (3, 0.0),
+            extended::ActivationFunction::Gelu => (4, 0.0),
         };
         Self { kind, by }
     }
@@ -68,13 +68,13 @@ struct Gates {
     first: Address,
     stride: u32,
     column_stride: u32,
-    curve: Curve,
+    function: ActivationFunction,
 }
 
 pub struct Elements {
     angles: Kernel,
     add: Kernel,
-    bend: Kernel,
+    apply_activation: Kernel,
     gate_floats: Kernel,
     gate_operands: Kernel,
     sum_picks: Kernel,
@@ -86,7 +86,7 @@ impl Elements {
         Ok(Self {
             angles: kernel("angles")?,
             add: kernel("add")?,
-            bend: kernel("bend")?,
+            apply_activation: kernel("apply_activation")?,
             gate_floats: kernel("gate_floats")?,
             gate_operands: kernel("gate_operands")?,
             sum_picks: kernel("sum_picks")?,
@@ -120,13 +120,20 @@ impl Elements {
         unsafe { fill(gpu, &self.add, x, &[&terms.address(), &0usize]) }
     }
 
-    pub fn bend(&self, gpu: &Gpu, curve: extended::Curve, x: &mut Rows) {
+    pub fn apply_activation(&self, gpu: &Gpu, function: extended::ActivationFunction, x: &mut Rows) {
         assert!(x.precision == Precision::F32);
         // SAFETY: it touches nothing but `x`.
-        unsafe { fill(gpu, &self.bend, x, &[&Curve::from(curve)]) }
+        unsafe { fill(gpu, &self.apply_activation, x, &[&ActivationFunction::from(function)]) }
     }
 
-    pub fn gate(&self, gpu: &Gpu, curve: extended::Curve, gates: &Rows, first: usize, x: &mut Rows) {
+    pub fn gate(
+        &self,
+        gpu: &Gpu,
+        function: extended::ActivationFunction,
+        gates: &Rows,
+        first: usize,
+        x: &mut Rows,
+    ) {
         assert_eq!(gates.count, x.count);
         let is_shared = gates.width == 1;
         let first = gates.columns(first, if is_shared { 1 } else { x.width }).first;
@@ -134,11 +141,11 @@ impl Elements {
             first,
             stride: gates.width as u32,
             column_stride: (!is_shared).into(),
-            curve: curve.into(),
+            function: function.into(),
         };
-        let kernel = match (x.precision, curve) {
+        let kernel = match (x.precision, function) {
             (Precision::F32, _) => &self.gate_floats,
-            (_, extended::Curve::Sigmoid) => &self.gate_operands,
+            (_, extended::ActivationFunction::Sigmoid) => &self.gate_operands,
             _ => unreachable!("any other gate could take operands out of range"),
         };
         // SAFETY: there is a gate for each activation.

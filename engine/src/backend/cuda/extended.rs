@@ -8,13 +8,14 @@ use super::rows::{Rows, Vector};
 use super::{Cuda, RESERVED};
 use crate::backend::Norm;
 use crate::backend::extended::{
-    Convolution, Curve, DeltaRule, Extended, Focus, Mlp, Recurrence, Routing, Scan, ScanInputs,
+    ActivationFunction, AttentionOptions, Convolution, DeltaRule, Extended, Mlp, Recurrence, Routing, Scan,
+    ScanInputs,
 };
-use crate::{Batch, PageId, Pool, Result};
+use crate::{Batch, CachePool, PageId, Result};
 
 impl Cuda {
     fn advance(&self, layer: usize) -> Advance<'_> {
-        self.recurrent.as_ref().expect(RESERVED).advance(&self.gpu, layer, &self.pools, &self.tables)
+        self.recurrent.as_ref().expect(RESERVED).advance(&self.gpu, layer, &self.kv_cache, &self.tables)
     }
 }
 
@@ -29,15 +30,15 @@ impl Extended<Self> for Cuda {
 
     fn reserve_states(&mut self, layers: &[Recurrence], count: usize) -> Result<()> {
         self.recurrent = Some(Recurrent::new(&self.gpu, layers)?);
-        self.pools.reserve(&self.gpu, Pool::States, recurrent::state_bytes(layers), count)
+        self.kv_cache.reserve(&self.gpu, CachePool::States, recurrent::state_bytes(layers), count)
     }
 
-    fn copy(&mut self, pool: Pool, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
-        self.pools.copy(&self.gpu, pool, from, to)
+    fn copy(&mut self, pool: CachePool, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
+        self.kv_cache.copy(&self.gpu, pool, from, to)
     }
 
-    fn discard(&mut self, pool: Pool, id: PageId) -> Result<()> {
-        self.pools.discard(&self.gpu, pool, id)
+    fn discard(&mut self, pool: CachePool, id: PageId) -> Result<()> {
+        self.kv_cache.discard(&self.gpu, pool, id)
     }
 
     fn normalize(&mut self, x: &Rows, norm: &Norm<Self>, widths: &[usize], out: &mut Rows) -> Result<()> {
@@ -53,13 +54,13 @@ impl Extended<Self> for Cuda {
         Ok(())
     }
 
-    fn bend(&mut self, curve: Curve, x: &mut Rows) -> Result<()> {
-        self.elements.bend(&self.gpu, curve, x);
+    fn apply_activation(&mut self, function: ActivationFunction, x: &mut Rows) -> Result<()> {
+        self.elements.apply_activation(&self.gpu, function, x);
         Ok(())
     }
 
-    fn gate(&mut self, curve: Curve, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
-        self.elements.gate(&self.gpu, curve, gates, first, x);
+    fn gate(&mut self, function: ActivationFunction, gates: &Rows, first: usize, x: &mut Rows) -> Result<()> {
+        self.elements.gate(&self.gpu, function, gates, first, x);
         Ok(())
     }
 
@@ -82,14 +83,14 @@ impl Extended<Self> for Cuda {
     fn attend(
         &mut self,
         layer: usize,
-        focus: &Focus<Self>,
+        options: &AttentionOptions<Self>,
         qkv: &Rows,
         angles: &Rows,
         _batch: &Batch,
         out: &mut Rows,
     ) -> Result<()> {
-        let attention = self.attention[focus.pool() as usize].as_mut().expect(RESERVED);
-        attention.run((&self.gpu, &self.pools, &self.tables), layer, focus, [qkv, angles], out)
+        let attention = self.attention[options.pool() as usize].as_mut().expect(RESERVED);
+        attention.run((&self.gpu, &self.kv_cache, &self.tables), layer, options, [qkv, angles], out)
     }
 
     fn convolve(

@@ -11,6 +11,7 @@ mod experts;
 mod extended;
 mod gpu;
 mod kernel;
+mod kv_cache;
 mod layout;
 mod linear;
 mod matrix;
@@ -18,7 +19,6 @@ mod memory;
 mod norms;
 mod operands;
 mod outputs;
-mod pools;
 mod program;
 mod recurrent;
 mod rows;
@@ -37,12 +37,12 @@ use elements::Elements;
 use experts::Experts;
 use gpu::Gpu;
 pub use gpu::{count, pci_address};
+use kv_cache::KvCache;
 use linear::{Finish, Linear};
 use matrix::{Library, Matrix};
 use norms::Norms;
 use operands::Rounding;
 use outputs::Outputs;
-use pools::Pools;
 use recurrent::Recurrent;
 use rows::{Rows, Vector};
 use tables::Tables;
@@ -50,7 +50,7 @@ use tables::Tables;
 use super::{Backend, Heads, Norm};
 use crate::engine::Loaded;
 use crate::files::Tensor;
-use crate::{Batch, Engine, ModelFiles, PageId, Pool, Result, Selected, Selection, Storage};
+use crate::{Batch, CachePool, Engine, ModelFiles, PageId, Result, Selected, Selection, Storage};
 
 /// Raise this with any change to the precision of arithmetic or to the layout of an item.
 const KERNEL_VERSION: u32 = 2;
@@ -74,7 +74,7 @@ struct Cuda {
     linear: Linear,
     experts: Experts,
     outputs: Outputs,
-    pools: Pools,
+    kv_cache: KvCache,
     /// For pages and for window pages, once they are reserved.
     attention: [Option<Attention>; 2],
     recurrent: Option<Recurrent>,
@@ -94,7 +94,7 @@ impl Cuda {
             gpu,
             elements,
             rounding,
-            pools: Pools::default(),
+            kv_cache: KvCache::default(),
             attention: [None, None],
             recurrent: None,
             tables: Tables::default(),
@@ -103,16 +103,16 @@ impl Cuda {
 }
 
 impl Storage for Cuda {
-    fn read_item(&mut self, pool: Pool, id: PageId, tokens: usize, out: &mut [u8]) -> Result<()> {
-        self.pools.read(&self.gpu, pool, id, out)?;
+    fn read_item(&mut self, pool: CachePool, id: PageId, tokens: usize, out: &mut [u8]) -> Result<()> {
+        self.kv_cache.read(&self.gpu, pool, id, out)?;
         if let Some(Some(attention)) = self.attention.get(pool as usize) {
             attention.wipe(out, tokens);
         }
         Ok(())
     }
 
-    fn write_item(&mut self, pool: Pool, id: PageId, bytes: &[u8]) -> Result<()> {
-        self.pools.write(&self.gpu, pool, id, bytes)
+    fn write_item(&mut self, pool: CachePool, id: PageId, bytes: &[u8]) -> Result<()> {
+        self.kv_cache.write(&self.gpu, pool, id, bytes)
     }
 }
 
@@ -141,9 +141,9 @@ impl Backend for Cuda {
         self.gpu.spare_memory()
     }
 
-    fn reserve_pages(&mut self, pool: Pool, layers: &[Heads], count: usize) -> Result<()> {
+    fn reserve_pages(&mut self, pool: CachePool, layers: &[Heads], count: usize) -> Result<()> {
         self.attention[pool as usize] = Some(Attention::new(&self.gpu, pool, layers)?);
-        self.pools.reserve(&self.gpu, pool, Self::page_bytes(layers), count)
+        self.kv_cache.reserve(&self.gpu, pool, Self::page_bytes(layers), count)
     }
 
     fn storage(&mut self) -> Option<&mut dyn Storage> {
@@ -152,7 +152,7 @@ impl Backend for Cuda {
 
     fn step(&mut self, batch: &Batch, pass: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let planners = self.attention.iter().flatten().map(|attention| attention.planner);
-        self.tables.upload(&self.gpu, batch, &mut self.pools, planners)?;
+        self.tables.upload(&self.gpu, batch, &mut self.kv_cache, planners)?;
         pass(self)?;
         self.gpu.stream.end_step()?;
         // Reading waits for a step with outputs. Others must not seem done, or free of errors, too soon.

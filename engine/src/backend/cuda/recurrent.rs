@@ -5,13 +5,13 @@ use bytemuck::{Pod, Zeroable};
 use super::Cuda;
 use super::gpu::Gpu;
 use super::kernel::{Argument, Kernel};
+use super::kv_cache::{Items, KvCache};
 use super::memory::Address;
-use super::pools::{Items, Pools};
 use super::program::{Program, sources};
 use super::rows::Rows;
 use super::tables::Tables;
 use crate::backend::extended::{Convolution, DeltaRule, Granularity, Recurrence, Scan, ScanInputs};
-use crate::{Error, Pool, Result};
+use crate::{CachePool, Error, Result};
 
 /// More would not fit the registers of a channel's threads.
 const MAX_STATE_SIZE: usize = 512;
@@ -85,11 +85,17 @@ impl Recurrent {
         })
     }
 
-    pub fn advance<'a>(&'a self, gpu: &'a Gpu, layer: usize, pools: &Pools, tables: &Tables) -> Advance<'a> {
+    pub fn advance<'a>(
+        &'a self,
+        gpu: &'a Gpu,
+        layer: usize,
+        kv_cache: &KvCache,
+        tables: &Tables,
+    ) -> Advance<'a> {
         let (sizes, start) = (self.layers[layer], state_bytes(&self.layers[..layer]));
         let Recurrence { heads, head_size, groups, convolved, taps, .. } = sizes;
         let [inputs, values] = [start, start + input_bytes(sizes)].map(|offset| Layer {
-            states: pools.items(Pool::States, offset),
+            states: kv_cache.items(CachePool::States, offset),
             chunks: tables.chunks,
             lists: tables.lists,
             sizes: [heads, head_size, groups, convolved, taps].map(|size| size as u32),

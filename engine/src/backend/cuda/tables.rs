@@ -1,10 +1,10 @@
 //! What kernels need to know of a batch, sent to the device in one copy.
 
 use super::gpu::Gpu;
+use super::kv_cache::KvCache;
 use super::memory::{Address, Buffer};
-use super::pools::Pools;
 use super::tasks::{Planner, Task};
-use crate::{Batch, PAGE_TOKENS, Pool, Result};
+use crate::{Batch, CachePool, PAGE_TOKENS, Result};
 
 /// Counts of tasks are rounded up to a multiple of this, so that a graph serves many steps as sequences grow.
 const TASK_PADDING: usize = 8;
@@ -48,7 +48,7 @@ impl Tables {
         &mut self,
         gpu: &Gpu,
         batch: &Batch,
-        pools: &mut Pools,
+        kv_cache: &mut KvCache,
         planners: impl Iterator<Item = Planner>,
     ) -> Result<()> {
         self.words.clear();
@@ -59,9 +59,9 @@ impl Tables {
         self.tokens = append(&mut self.words, batch.tokens().iter().copied());
         self.positions = append(&mut self.words, batch.positions().map(|position| position as u32));
         self.output_rows = append(&mut self.words, batch.output_rows().map(|row| row as u32));
-        planners.for_each(|planner| self.add_paging(batch, pools, planner));
-        if pools.has(Pool::States) {
-            self.add_chunks(batch, pools);
+        planners.for_each(|planner| self.add_paging(batch, kv_cache, planner));
+        if kv_cache.has(CachePool::States) {
+            self.add_chunks(batch, kv_cache);
         }
         self.lists = append(&mut self.words, self.list_words.iter().copied());
 
@@ -73,14 +73,14 @@ impl Tables {
         self.buffer.write(gpu, 0, &self.words)
     }
 
-    fn add_paging(&mut self, batch: &Batch, pools: &mut Pools, planner: Planner) {
+    fn add_paging(&mut self, batch: &Batch, kv_cache: &mut KvCache, planner: Planner) {
         let splits =
             planner.plan(batch, self.list_words.len(), &mut self.planned).next_multiple_of(TASK_PADDING);
         self.planned.resize(self.planned.len().next_multiple_of(TASK_PADDING), Task::default());
         let row_pages = append(&mut self.words, []);
         for chunk in batch.chunks() {
             let ((first, pages), start) = (batch.pages_in(planner.pool, chunk), self.list_words.len());
-            self.list_words.extend(pages.iter().map(|&page| pools.slot(planner.pool, page)));
+            self.list_words.extend(pages.iter().map(|&page| kv_cache.slot(planner.pool, page)));
             let slots = &self.list_words[start..];
             self.words
                 .extend((chunk.position..chunk.end()).map(|position| slots[position / PAGE_TOKENS - first]));
@@ -90,13 +90,14 @@ impl Tables {
             Paging { row_pages, tasks, task_count: self.planned.len(), splits };
     }
 
-    fn add_chunks(&mut self, batch: &Batch, pools: &mut Pools) {
+    fn add_chunks(&mut self, batch: &Batch, kv_cache: &mut KvCache) {
         self.chunks = append(&mut self.words, []);
         for chunk in batch.chunks() {
-            let slot = pools.slot(Pool::States, chunk.state.expect("the engine checked the batch"));
+            let slot = kv_cache.slot(CachePool::States, chunk.state.expect("the engine checked the batch"));
             let first_save = self.list_words.len();
             for &(position, to) in batch.saves(chunk) {
-                self.list_words.extend([(position - chunk.position) as u32, pools.slot(Pool::States, to)]);
+                self.list_words
+                    .extend([(position - chunk.position) as u32, kv_cache.slot(CachePool::States, to)]);
             }
             let (rows, is_first) = (&chunk.rows, usize::from(chunk.position == 0));
             let fields = [rows.start, rows.len(), is_first, slot as usize, first_save, self.list_words.len()];

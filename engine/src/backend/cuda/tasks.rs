@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Batch, PAGE_TOKENS, Pool};
+use crate::{Batch, CachePool, PAGE_TOKENS};
 
 /// The queries of one task. Each of its tokens takes a slot for every query head of one key head.
 pub const SLOTS: usize = 64;
@@ -29,7 +29,7 @@ pub struct Task {
 
 #[derive(Clone, Copy)]
 pub struct Planner {
-    pub pool: Pool,
+    pub pool: CachePool,
     /// Query heads for each key head.
     pub group: usize,
     /// The tasks that keep the whole GPU busy.
@@ -102,7 +102,7 @@ mod tests {
         let (mut rng, mut tasks) = (StdRng::seed_from_u64(3), Vec::new());
         for _ in 0..300 {
             let planner = Planner {
-                pool: Pool::Pages,
+                pool: CachePool::Pages,
                 group: rng.random_range(1..=SLOTS),
                 wanted: rng.random_range(1..100),
             };

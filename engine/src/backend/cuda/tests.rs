@@ -10,7 +10,7 @@ use super::program::Program;
 use super::{attention, recurrent};
 use crate::backend::Heads;
 use crate::files::DType::{self, *};
-use crate::{Batch, Error, ModelFiles, PageId, Pool};
+use crate::{Batch, CachePool, Error, ModelFiles, PageId};
 
 pub const QUANTIZED: [DType; 13] =
     [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4];
@@ -59,7 +59,7 @@ fn a_model_is_refused_if_any_kernel_that_it_uses_is_broken() {
     for model in ["llama", "gpt-oss-gguf/mxfp4.gguf", "jamba", "nemotron-h", "qwen3-5"] {
         let files = ModelFiles::open(reprise_testing::fixture(model)).unwrap();
         let mut engine = super::load(0, &files, &|_| ()).unwrap();
-        Pool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, 8)).unwrap();
+        CachePool::ALL.into_iter().try_for_each(|pool| engine.reserve(pool, 8)).unwrap();
         LAUNCHED.take();
         let mut position = 0;
         for length in [130, 20, 9, 1] {

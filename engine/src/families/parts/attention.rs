@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::backend::extended::Focus;
+use crate::backend::extended::AttentionOptions;
 use crate::backend::{Backend, Norm};
 use crate::families::config::{Config, Scope};
 use crate::families::loader::{Linear, Loader};
@@ -38,7 +38,7 @@ pub fn attention<B: Backend>(
     scope: &Scope,
     norm: Norm<B>,
     projections: &[Linear],
-    focus: Focus<B>,
+    options: AttentionOptions<B>,
 ) -> Result<Attention<B>> {
     let &Config { width, heads, .. } = config;
     let output = if loader.has(&scope.name("dense.weight", "")) { "dense" } else { "o_proj" };
@@ -48,7 +48,7 @@ pub fn attention<B: Backend>(
         head_norms: None,
         rope: 0,
         heads,
-        focus,
+        options,
         gate: None,
         output: loader.matrix(&scope.name(output, "attn_output"), width, heads.query_width())?,
         output_norm: None,
@@ -102,8 +102,8 @@ pub fn is_windowed<B: Backend>(loader: &Loader<'_, B>, index: usize) -> Result<O
 }
 
 /// For the families whose window is optional. Some write "none" as zero, or as the whole context or more.
-pub fn window<B: Backend>(loader: &Loader<'_, B>, config: &Config) -> Result<Focus<B>> {
+pub fn window<B: Backend>(loader: &Loader<'_, B>, config: &Config) -> Result<AttentionOptions<B>> {
     let window = loader.setting("sliding_window", "attention.sliding_window")?;
     let window = window.filter(|window| (1..config.context).contains(window));
-    Ok(Focus { window, ..Focus::PLAIN })
+    Ok(AttentionOptions { window, ..AttentionOptions::PLAIN })
 }

@@ -20,7 +20,7 @@ enum Action {
     /// Another replica runs an earlier request, and this one pulls some or all of the result.
     Pull {
         earlier: Index,
-        parcels: usize,
+        cache_chunks: usize,
     },
     Cancel(Index),
     Purge(u64),
@@ -39,7 +39,7 @@ fn action() -> impl Strategy<Value = Action> {
             namespace,
             skip_cache,
         });
-    prop_oneof![4 => submit, 1 => (any::<Index>(), 0..4usize).prop_map(|(earlier, parcels)| Action::Pull { earlier, parcels }), 1 => any::<Index>().prop_map(Action::Cancel), 1 => (0..12u64).prop_map(Action::Purge), 3 => (1..40usize).prop_map(Action::Steps)]
+    prop_oneof![4 => submit, 1 => (any::<Index>(), 0..4usize).prop_map(|(earlier, cache_chunks)| Action::Pull { earlier, cache_chunks }), 1 => any::<Index>().prop_map(Action::Cancel), 1 => (0..12u64).prop_map(Action::Purge), 3 => (1..40usize).prop_map(Action::Steps)]
 }
 
 proptest! {
@@ -64,10 +64,10 @@ proptest! {
                     let prompt: Vec<_> = start.chain(&added).take(context - max_tokens).copied().collect();
                     simulation.submit_as(namespace, skip_cache, &prompt, max_tokens);
                 }
-                Action::Pull { earlier, parcels } => {
+                Action::Pull { earlier, cache_chunks } => {
                     let prompt = earlier.get(&simulation.requests).prompt.clone();
                     peer.run(&prompt, 1);
-                    simulation.pull(&peer, &prompt, parcels);
+                    simulation.pull(&peer, &prompt, cache_chunks);
                 }
                 Action::Cancel(which) => {
                     let which = which.index(simulation.requests.len());

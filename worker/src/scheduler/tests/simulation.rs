@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use proptest::test_runner::{Config, RngSeed};
-use reprise_engine::{Batch, ModelShape, PAGE_TOKENS, PageId, Pool};
+use reprise_engine::{Batch, CachePool, ModelShape, PAGE_TOKENS, PageId};
 use reprise_proto::CacheEntry;
 
 use crate::cache::{Cache, Changes, Chore, Footprint, Resumption};
@@ -63,7 +63,7 @@ pub struct Simulation {
     shape: ModelShape,
     budget: usize,
     /// Whatever has been written and not discarded. A state uses only its first value.
-    memory: HashMap<(Pool, PageId), [u64; PAGE_TOKENS]>,
+    memory: HashMap<(CachePool, PageId), [u64; PAGE_TOKENS]>,
 }
 
 impl Simulation {
@@ -124,26 +124,29 @@ impl Simulation {
         self.scheduler.cache.find(&[0].into(), tokens).resumption.position
     }
 
-    /// Pulls the end of `tokens` from `source`, stopping after `most` parcels. True if it all arrived.
+    /// Pulls the end of `tokens` from `source`, stopping after `most` chunks. True if it all arrived.
     pub fn pull(&mut self, source: &Self, tokens: &[u32], most: usize) -> bool {
         let (namespace, footprint) = (&[0].into(), Footprint::new(self.shape, 0));
         let first_page = self.scheduler.cache.find(namespace, tokens).resumption.matched / PAGE_TOKENS;
-        let mut parcels = footprint.parcels(first_page, tokens.len()).into_iter().enumerate();
-        let arrived = parcels.try_for_each(|(index, parcel)| {
-            let from =
-                source.scheduler.cache.locate(namespace, tokens, &parcel.items).filter(|_| index < most)?;
-            let to = self.scheduler.cache.receive(namespace, tokens, &parcel)?;
+        let mut cache_chunks = footprint.cache_chunks(first_page, tokens.len()).into_iter().enumerate();
+        let arrived = cache_chunks.try_for_each(|(index, cache_chunk)| {
+            let from = source
+                .scheduler
+                .cache
+                .locate(namespace, tokens, &cache_chunk.items)
+                .filter(|_| index < most)?;
+            let to = self.scheduler.cache.receive(namespace, tokens, &cache_chunk)?;
             self.scheduler
                 .cache
                 .take_chores()
                 .collect::<Vec<_>>()
                 .into_iter()
                 .for_each(|chore| self.do_chore(chore));
-            for ((item, from), to) in parcel.items.iter().zip(from).zip(to) {
+            for ((item, from), to) in cache_chunk.items.iter().zip(from).zip(to) {
                 *self.item(item.pool, to) = source.memory[&(item.pool, from)];
             }
             self.audit();
-            // Other requests go on between parcels.
+            // Other requests go on between chunks.
             self.step();
             Some(())
         });
@@ -207,7 +210,7 @@ impl Simulation {
         }
     }
 
-    fn item(&mut self, pool: Pool, id: PageId) -> &mut [u64; PAGE_TOKENS] {
+    fn item(&mut self, pool: CachePool, id: PageId) -> &mut [u64; PAGE_TOKENS] {
         self.memory.entry((pool, id)).or_insert([0; PAGE_TOKENS])
     }
 
@@ -218,7 +221,7 @@ impl Simulation {
             .map(|slot| {
                 (
                     slot.sequence.namespace[0],
-                    [&slot.sequence.tokens[..], &slot.sequence.draft.guesses].concat(),
+                    [&slot.sequence.tokens[..], &slot.sequence.draft.tokens].concat(),
                 )
             })
             .collect();
@@ -231,11 +234,11 @@ impl Simulation {
             });
             let cold: Vec<_> = cold.collect();
 
-            let mut layers = vec![(Pool::Pages, batch.pages(chunk), 0, 0)];
+            let mut layers = vec![(CachePool::Pages, batch.pages(chunk), 0, 0)];
             if self.shape.window > 0 {
                 let first_seen = (chunk.position + 1).saturating_sub(self.shape.window);
                 layers.push((
-                    Pool::WindowPages,
+                    CachePool::WindowPages,
                     batch.window_pages(chunk),
                     chunk.first_window_page,
                     first_seen,
@@ -254,9 +257,11 @@ impl Simulation {
             }
             if self.shape.state_bytes > 0 {
                 let own = chunk.state.unwrap();
-                assert!(chunk.position == 0 || self.item(Pool::States, own)[0] == cold[chunk.position - 1]);
+                assert!(
+                    chunk.position == 0 || self.item(CachePool::States, own)[0] == cold[chunk.position - 1]
+                );
                 for &(position, to) in batch.saves(chunk).iter().chain(&[(chunk.end(), own)]) {
-                    self.item(Pool::States, to)[0] = cold[position - 1];
+                    self.item(CachePool::States, to)[0] = cold[position - 1];
                 }
             }
             outputs.extend(&cold[chunk.end() - chunk.outputs..chunk.end()]);
@@ -278,6 +283,6 @@ impl Simulation {
         let Scheduler { cache, running, waiting, .. } = &self.scheduler;
         cache.audit(&running.iter().map(|slot| &slot.lease).collect::<Vec<_>>());
         let sequences = running.iter().map(|slot| &slot.sequence).chain(waiting);
-        assert_eq!(self.heard, cache.advertised(sequences.map(|sequence| &sequence.promise)));
+        assert_eq!(self.heard, cache.advertised(sequences.map(|sequence| &sequence.pending_prefix)));
     }
 }

@@ -6,7 +6,7 @@ use super::simulation::{CONTROL_TOKEN, DENSE, HYBRID, SHAPES, Simulation, text};
 
 #[test]
 fn a_chat_goes_on_exactly_where_it_left_off_on_another_replica() {
-    // Large pages, so that a transfer takes several parcels.
+    // Large pages, so that a transfer takes several chunks.
     for shape in SHAPES.map(|shape| ModelShape { page_bytes: 10 << 20, ..shape }) {
         let (mut source, mut heir) = (Simulation::roomy(shape), Simulation::roomy(shape));
         let prompt = text(100, 1000);

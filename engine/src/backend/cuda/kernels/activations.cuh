@@ -6,8 +6,8 @@ DEVICE float silu(float x) { return x * sigmoid(x); }
 
 DEVICE float gelu(float x) { return x * sigmoid(1.59576912f * (x + 0.044715f * x * x * x)); }
 
-// As `Curve` in `elements.rs`.
-struct Curve {
+// As `ActivationFunction` in `elements.rs`.
+struct ActivationFunction {
     enum { SCALED, CAPPED, SIGMOID, SILU, GELU } kind;
     float by;
 

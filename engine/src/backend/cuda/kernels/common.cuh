@@ -35,7 +35,7 @@ struct Operands {
     u64 stride;
 };
 
-// As `Items` in `pools.rs`.
+// As `Items` in `kv_cache.rs`.
 struct Items {
     u8* first;
     long long stride;

@@ -33,17 +33,17 @@ ELEMENTS(add, float* x, int width, int, const float* terms, int term_stride) {
     fill(x, width, width, [&](u64 row, int i) { return x[row * width + i] + terms[row * term_stride + i]; });
 }
 
-ELEMENTS(bend, float* x, int width, int, Curve curve) {
-    fill(x, width, width, [&](u64 row, int i) { return curve(x[row * width + i]); });
+ELEMENTS(apply_activation, float* x, int width, int, ActivationFunction function) {
+    fill(x, width, width, [&](u64 row, int i) { return function(x[row * width + i]); });
 }
 
 // As `Gates` in `elements.rs`.
 struct Gates {
     const float* first;
     int stride, column_stride;
-    Curve curve;
+    ActivationFunction function;
 
-    DEVICE float at(u64 row, int column) const { return curve(first[row * stride + column * column_stride]); }
+    DEVICE float at(u64 row, int column) const { return function(first[row * stride + column * column_stride]); }
 };
 
 ELEMENTS(gate_floats, float* x, int width, int, Gates gates) {

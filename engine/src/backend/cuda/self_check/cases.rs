@@ -8,8 +8,8 @@ use crate::backend::cuda::linear::FEW_TOKENS_IF_QUANTIZED;
 use crate::backend::cuda::matrix::SHAPES;
 use crate::backend::cuda::norms::SHORT_RUN;
 use crate::backend::extended::{
-    Activation, Convolution, Curve, DeltaRule, Focus, Granularity, Mlp, Recurrence, Routing, Scan,
-    ScanInputs, Weighing,
+    Activation, ActivationFunction, AttentionOptions, Convolution, DeltaRule, Granularity, Mlp, Recurrence,
+    Routing, Scan, ScanInputs, Weighing,
 };
 use crate::files::Tensor;
 use crate::{Batch, PAGE_TOKENS, PageId, Result, Selected, Selection};
@@ -60,7 +60,11 @@ impl Case {
             Self::Attention { heads, rotated, has_window, has_sinks } => {
                 let sinks = has_sinks.then(|| probe.vector(heads.queries, [0.0, 4.0])).transpose()?;
                 let window = has_window.then_some(PAGE_TOKENS + 9);
-                probe.attention(heads, rotated, &Focus { window, sinks, ..Focus::PLAIN })
+                probe.attention(
+                    heads,
+                    rotated,
+                    &AttentionOptions { window, sinks, ..AttentionOptions::PLAIN },
+                )
             }
             Self::Mamba(sizes, granularity) => {
                 probe.convolution(sizes).and_then(|()| probe.scan(sizes, granularity))
@@ -107,10 +111,18 @@ impl<B: Transfer> Probe<'_, B> {
         let (x, norm, out) =
             (self.rows(3, width, &[2.0])?, self.norm(width, false)?, &mut B::Rows::default());
         self.note("norms of runs", batch, out, |backend, out| backend.normalize(&x, &norm, &widths, out))?;
-        for curve in [Curve::Scaled(3.0), Curve::Capped(2.0), Curve::Silu, Curve::Gelu, Curve::Sigmoid] {
-            self.note("an activation function", batch, out, |backend, out| backend.bend(curve, out))?;
+        for function in [
+            ActivationFunction::Scaled(3.0),
+            ActivationFunction::Capped(2.0),
+            ActivationFunction::Silu,
+            ActivationFunction::Gelu,
+            ActivationFunction::Sigmoid,
+        ] {
+            self.note("an activation function", batch, out, |backend, out| {
+                backend.apply_activation(function, out)
+            })?;
         }
-        self.note("a gate", batch, out, |backend, out| backend.gate(Curve::Silu, &x, 0, out))?;
+        self.note("a gate", batch, out, |backend, out| backend.gate(ActivationFunction::Silu, &x, 0, out))?;
         // The second of these becomes a graph, and the third replays it.
         for _ in 0..3 {
             self.note("a sum", batch, out, |backend, out| backend.add(&x, out))?;
@@ -184,15 +196,15 @@ impl<B: Transfer> Probe<'_, B> {
         Ok(())
     }
 
-    fn attention(&mut self, heads: Heads, rotated: usize, focus: &Focus<B>) -> Result<()> {
-        self.backend.reserve_pages(focus.pool(), &[heads], 2 * PAGES)?;
+    fn attention(&mut self, heads: Heads, rotated: usize, options: &AttentionOptions<B>) -> Result<()> {
+        self.backend.reserve_pages(options.pool(), &[heads], 2 * PAGES)?;
         let (frequencies, [angles, out]) = (self.vector(rotated / 2, [0.0, 1.0])?, &mut Default::default());
         for batch in &prefill_and_decode((PAGES - 1) * PAGE_TOKENS + 5) {
             let qkv = self.rows(batch.tokens().len(), heads.query_width() + 2 * heads.key_width(), &[2.0])?;
             self.note("attention", batch, out, |backend, out| {
                 backend.angles(&frequencies, batch, angles)?;
-                backend.attend(0, focus, &qkv, angles, batch, out)?;
-                backend.gate(Curve::Sigmoid, &qkv, 0, out)
+                backend.attend(0, options, &qkv, angles, batch, out)?;
+                backend.gate(ActivationFunction::Sigmoid, &qkv, 0, out)
             })?;
         }
         Ok(())

@@ -22,7 +22,7 @@ pub fn run(cuda: &mut Cuda, model: &Model<Cuda>) -> Result<()> {
     for case in cases_of(cuda, model) {
         let (ours, truths) = (case.run(Probe::new(cuda))?, case.run(Probe::new(&mut Candle::default()))?);
         cuda.experts.forget();
-        (cuda.pools, cuda.attention, cuda.recurrent) = Default::default();
+        (cuda.kv_cache, cuda.attention, cuda.recurrent) = Default::default();
         for (ours, truth) in ours.iter().zip(&truths) {
             let error = relative_error(ours, truth);
             if error.is_nan() || error > LIMIT {
@@ -52,7 +52,7 @@ fn cases_of(cuda: &Cuda, model: &Model<Cuda>) -> Vec<Case> {
     for mixer in model.layers.iter().flat_map(|layer| &layer.mixer) {
         let case = match mixer {
             Mixer::Attention(part) => {
-                let (has_window, has_sinks) = (part.focus.window.is_some(), part.focus.sinks.is_some());
+                let (has_window, has_sinks) = (part.options.window.is_some(), part.options.sinks.is_some());
                 let rotated = 2 * model.ropes[part.rope].frequencies.length;
                 Case::Attention { heads: part.heads, rotated, has_window, has_sinks }
             }

@@ -1,4 +1,4 @@
-//! What a shelf keeps its files on.
+//! What an offload tier keeps its files on.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};

@@ -17,7 +17,7 @@ const WINDOW: (usize, usize) = (ITEM_BYTES, 0);
 const HYBRID: (usize, usize) = (0, ITEM_BYTES);
 
 struct Tier {
-    shelf: Shelf,
+    offload: OffloadTier,
     path: PathBuf,
     advertised: Arc<Mutex<HashSet<CacheEntry>>>,
 }
@@ -47,13 +47,14 @@ impl Tier {
         let directory = Box::new(Directory::claim(root.path(), &identity.label()).unwrap());
         Self {
             path: directory.path.clone(),
-            shelf: Shelf::open(directory, blocks * BLOCK_BYTES, identity, footprint, advertise).unwrap(),
+            offload: OffloadTier::open(directory, blocks * BLOCK_BYTES, identity, footprint, advertise)
+                .unwrap(),
             advertised,
         }
     }
 
     fn files(&self, tokens: &[u32]) -> Vec<File> {
-        self.shelf.files(b"tenant", tokens, &self.shelf.footprint.parcels(0, tokens.len())).concat()
+        self.offload.files(b"tenant", tokens, &self.offload.footprint.cache_chunks(0, tokens.len())).concat()
     }
 
     fn store(&self, tokens: &[u32]) -> io::Result<()> {
@@ -61,14 +62,16 @@ impl Tier {
     }
 
     fn store_in(&self, namespace: &[u8], tokens: &[u32]) -> io::Result<()> {
-        let mut files =
-            self.shelf.files(namespace, tokens, &self.shelf.footprint.parcels(0, tokens.len())).concat();
-        self.shelf.keep_missing(&mut files);
-        self.shelf.write(&files, &contents(&files))
+        let mut files = self
+            .offload
+            .files(namespace, tokens, &self.offload.footprint.cache_chunks(0, tokens.len()))
+            .concat();
+        self.offload.keep_missing(&mut files);
+        self.offload.write(&files, &contents(&files))
     }
 
     fn deepest(&self, tokens: &[u32]) -> usize {
-        self.shelf.deepest(b"tenant", tokens)
+        self.offload.deepest(b"tenant", tokens)
     }
 
     fn path(&self, file: &File) -> std::path::PathBuf {
@@ -97,7 +100,7 @@ fn a_position_survives_a_restart_and_is_advertised_again() {
         assert!(!advertised.is_empty() && *after.advertised.lock().unwrap() == advertised);
         assert_eq!((after.deepest(&prompt), after.deepest(&prompt[..299])), (300, from_an_edit));
         let files = after.files(&prompt[..300]);
-        assert!(after.shelf.read(&files).unwrap() == contents(&files));
+        assert!(after.offload.read(&files).unwrap() == contents(&files));
     }
 }
 
@@ -106,7 +109,7 @@ fn other_namespaces_and_other_numerics_find_nothing() {
     let (root, prompt) = (TempDir::new().unwrap(), text(0, 200));
     let tier = Tier::open(&root, DENSE, 100, "cpu-1");
     tier.store(&prompt).unwrap();
-    assert_eq!(tier.shelf.deepest(b"another tenant", &prompt), 0);
+    assert_eq!(tier.offload.deepest(b"another tenant", &prompt), 0);
     drop(tier);
     assert_eq!(Tier::open(&root, DENSE, 100, "cpu-2").deepest(&prompt), 0);
 }
@@ -125,10 +128,10 @@ fn a_torn_altered_or_swapped_file_is_a_miss_and_is_written_again() {
         tier.store(&prompt).unwrap();
         let files = tier.files(&prompt);
         damage(&tier.path(&files[1]), &tier.path(&files[0]));
-        assert!(tier.shelf.read(&files).is_err());
+        assert!(tier.offload.read(&files).is_err());
         assert_eq!(tier.deepest(&prompt), 64);
         tier.store(&prompt).unwrap();
-        assert!(tier.shelf.read(&files).unwrap() == contents(&files));
+        assert!(tier.offload.read(&files).unwrap() == contents(&files));
     }
 }
 
@@ -145,7 +148,7 @@ fn the_limit_takes_the_end_of_the_oldest_sequence_first_also_after_a_restart() {
 
     let smaller = Tier::open(&root, DENSE, 5, "cpu");
     assert_eq!([&old, &recent, &new].map(|prompt| smaller.deepest(prompt)), [0, 192, 128]);
-    assert_eq!(smaller.shelf.medium.list().unwrap().len(), 5);
+    assert_eq!(smaller.offload.medium.list().unwrap().len(), 5);
     let long = text(4000, 640);
     assert!(smaller.store(&long).is_err());
     assert_eq!(smaller.deepest(&long), 320);
@@ -187,7 +190,7 @@ fn one_owner_cannot_push_out_another_even_after_a_restart_or_with_one_long_seque
     Tier::open(&root, DENSE, 20, "cpu").store(&chat).unwrap();
     let tier = Tier::open(&root, DENSE, 20, "cpu");
     (1..20).for_each(|prompt| tier.store_in(b"flood", &text(prompt * 1000, 256)).unwrap());
-    assert_eq!(tier.shelf.deepest(b"flood", &text(16_000, 256)), 256);
+    assert_eq!(tier.offload.deepest(b"flood", &text(16_000, 256)), 256);
     assert!(tier.store_in(b"flood", &text(50_000, 20 * 64)).is_err());
     assert_eq!(tier.deepest(&chat), 256);
 }
@@ -200,10 +203,10 @@ fn a_purge_reaches_unclaimed_directories_and_later_writes() {
         tier.store(&prompt).unwrap();
         tier.store_in(b"removed", &prompt).unwrap();
     }
-    tier.shelf.purge(&[Owner::of(b"removed")].into());
+    tier.offload.purge(&[Owner::of(b"removed")].into());
     tier.store_in(b"removed", &text(1000, 100)).unwrap();
     for tier in [&tier, &gone] {
-        let owners = Vec::from_iter(tier.shelf.medium.list().unwrap().iter().map(|(name, ..)| name.owner));
+        let owners = Vec::from_iter(tier.offload.medium.list().unwrap().iter().map(|(name, ..)| name.owner));
         assert_eq!(owners, [Owner::of(b"tenant"); 4]);
     }
     assert_eq!((tier.advertised.lock().unwrap().len(), tier.deepest(&prompt)), (4, 256));

@@ -1,4 +1,4 @@
-//! What the files of a shelf are called. A name is a hash of everything that decides the contents.
+//! What the files of an offload tier are called. A name is a hash of everything that decides the contents.
 
 use std::fmt;
 use std::str::FromStr;
@@ -53,7 +53,7 @@ impl FromStr for Name {
     }
 }
 
-/// Whose state a shelf holds.
+/// Whose state an offload tier holds.
 #[derive(Clone)]
 pub struct Identity {
     model_id: String,

@@ -1,4 +1,4 @@
-//! Which files a shelf has, and which of them is next to go. It touches no file itself.
+//! Which files an offload tier has, and which of them is next to go. It touches no file itself.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::SystemTime;

@@ -12,7 +12,7 @@ const DECAY: f64 = 0.99;
 
 /// Kept by a replica's thread, and read from outside it. Clones share it.
 #[derive(Clone, Default)]
-pub struct Pulse(Arc<Mutex<State>>);
+pub struct Watchdog(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -21,7 +21,7 @@ struct State {
     slowest_seconds_per_token: Option<f64>,
 }
 
-impl Pulse {
+impl Watchdog {
     pub fn begin(&self, tokens: usize, now: Instant) {
         let mut state = self.state();
         let each = state.slowest_seconds_per_token.unwrap_or(ASSUMED_SECONDS_PER_TOKEN);
@@ -60,12 +60,12 @@ mod tests {
         let start = Instant::now();
         let later = start + Duration::from_secs(600);
         for (earlier_step_ms, is_overdue) in [(Some(10), true), (Some(8000), false), (None, false)] {
-            let pulse = Pulse::default();
-            earlier_step_ms.inspect(|&ms| pulse.measure(8, Duration::from_millis(ms)));
-            pulse.begin(512, start);
-            assert_eq!(!pulse.overdue(later).is_zero(), is_overdue);
-            pulse.rest();
-            assert!(pulse.overdue(later).is_zero());
+            let watchdog = Watchdog::default();
+            earlier_step_ms.inspect(|&ms| watchdog.measure(8, Duration::from_millis(ms)));
+            watchdog.begin(512, start);
+            assert_eq!(!watchdog.overdue(later).is_zero(), is_overdue);
+            watchdog.rest();
+            assert!(watchdog.overdue(later).is_zero());
         }
     }
 }

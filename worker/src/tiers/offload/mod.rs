@@ -23,16 +23,16 @@ use index::Index;
 pub use medium::{HostMemory, Level, Medium};
 pub use names::Identity;
 use names::Name;
-use reprise_engine::Pool;
+use reprise_engine::CachePool;
 use reprise_proto::Owner;
 use tracing::warn;
 
-use crate::cache::{Changes, Footprint, Item, Parcel};
+use crate::cache::{CacheChunk, Changes, Footprint, Item};
 
 /// Files take whole blocks, which matters for tiny models.
 const BLOCK_BYTES: u64 = 4096;
 
-pub struct Shelf {
+pub struct OffloadTier {
     medium: Box<dyn Medium>,
     identity: Identity,
     footprint: Footprint,
@@ -50,7 +50,7 @@ pub struct File {
     stamp: SystemTime,
 }
 
-impl Shelf {
+impl OffloadTier {
     pub fn open(
         medium: Box<dyn Medium>,
         limit: u64,
@@ -59,8 +59,8 @@ impl Shelf {
         advertise: Box<dyn Fn(Changes, u64) + Send + Sync>,
     ) -> io::Result<Self> {
         let (files, now) = (medium.list()?, SystemTime::now());
-        let shelf = Self { medium, identity, footprint, limit, index: Mutex::default(), advertise };
-        shelf.change(|index| {
+        let tier = Self { medium, identity, footprint, limit, index: Mutex::default(), advertise };
+        tier.change(|index| {
             files.into_iter().for_each(|(name, bytes, used)| {
                 index.insert(
                     name,
@@ -69,8 +69,8 @@ impl Shelf {
                 )
             });
         });
-        shelf.shrink_to(limit, SystemTime::now());
-        Ok(shelf)
+        tier.shrink_to(limit, SystemTime::now());
+        Ok(tier)
     }
 
     pub fn level(&self) -> Level {
@@ -91,19 +91,19 @@ impl Shelf {
             if position >= limit {
                 return false;
             }
-            let files = files(&names, &self.footprint.parcels(0, position)).concat();
+            let files = files(&names, &self.footprint.cache_chunks(0, position)).concat();
             let missing = files.iter().find(|file| !index.contains(&file.name));
             // Whatever lies past a missing page lacks it too.
-            let missing_page = missing.filter(|file| file.item.pool == Pool::Pages);
+            let missing_page = missing.filter(|file| file.item.pool == CachePool::Pages);
             limit = missing_page.map_or(limit, |file| file.item.end);
             missing.is_none()
         });
         deepest.unwrap_or(0)
     }
 
-    /// The files of each of `parcels`, which lead to the end of `tokens`.
-    pub fn files(&self, namespace: &[u8], tokens: &[u32], parcels: &[Parcel]) -> Vec<Vec<File>> {
-        files(&self.identity.names(namespace, tokens), parcels)
+    /// The files of each of `cache_chunks`, which lead to the end of `tokens`.
+    pub fn files(&self, namespace: &[u8], tokens: &[u32], cache_chunks: &[CacheChunk]) -> Vec<Vec<File>> {
+        files(&self.identity.names(namespace, tokens), cache_chunks)
     }
 
     /// The contents end to end. A file that is torn or gone is forgotten, to be written again.
@@ -200,12 +200,12 @@ impl Shelf {
     }
 }
 
-fn files(names: &names::Names, parcels: &[Parcel]) -> Vec<Vec<File>> {
-    let mut left: usize = parcels.iter().map(|parcel| parcel.items.len()).sum();
+fn files(names: &names::Names, cache_chunks: &[CacheChunk]) -> Vec<Vec<File>> {
+    let mut left: usize = cache_chunks.iter().map(|cache_chunk| cache_chunk.items.len()).sum();
     let now = SystemTime::now();
     let mut file = |&item: &Item| {
         left -= 1;
         File { item, name: names.of(item, left == 0), stamp: now + Duration::from_nanos(left as u64) }
     };
-    parcels.iter().map(|parcel| parcel.items.iter().map(&mut file).collect()).collect()
+    cache_chunks.iter().map(|cache_chunk| cache_chunk.items.iter().map(&mut file).collect()).collect()
 }

@@ -1,4 +1,4 @@
-//! Guesses a reply's next tokens from what followed the same words before.
+//! Speculative decoding by prompt lookup: drafts a reply's next tokens from what followed the same words before.
 //!
 //! A step evaluates the guesses along with the real token, and keeps those that the sampler would have
 //! chosen anyway. So guessing changes nothing but speed.
@@ -13,27 +13,27 @@ const MISS_PENALTY: usize = 2;
 
 #[derive(Default)]
 pub struct Draft {
-    pub guesses: Vec<u32>,
+    pub tokens: Vec<u32>,
     /// The tokens that a match needs beyond the fewest.
     caution: usize,
 }
 
 impl Draft {
     /// Up to `most` tokens, and fewer after a short match, since copying that has just begun often stops.
-    pub fn guess(&mut self, tokens: &[u32], most: usize) {
+    pub fn propose(&mut self, tokens: &[u32], most: usize) {
         let (length, end) = longest_match(tokens);
         let count = (length + 1).saturating_sub(MATCH_TOKENS.start() + self.caution).min(most);
-        self.guesses.extend(tokens[end..].iter().cycle().take(count));
+        self.tokens.extend(tokens[end..].iter().cycle().take(count));
     }
 
     /// Ends a step in which the first `right` guesses were right.
     pub fn settle(&mut self, right: usize) {
         self.caution = match right {
-            0 if self.guesses.is_empty() => self.caution,
+            0 if self.tokens.is_empty() => self.caution,
             0 => (self.caution + MISS_PENALTY).min(MATCH_TOKENS.end() - MATCH_TOKENS.start()),
             _ => self.caution.saturating_sub(right),
         };
-        self.guesses.clear();
+        self.tokens.clear();
     }
 }
 
@@ -63,9 +63,9 @@ mod tests {
         let (text, mut draft) = ([prompt, reply].concat(), Draft::default());
         let (mut length, mut steps, mut wrong) = (prompt.len(), 0, 0);
         while length < text.len() {
-            draft.guess(&text[..length], 7);
-            let right = draft.guesses.iter().zip(&text[length..]).take_while(|(a, b)| a == b).count();
-            (length, steps, wrong) = (length + right + 1, steps + 1, wrong + draft.guesses.len() - right);
+            draft.propose(&text[..length], 7);
+            let right = draft.tokens.iter().zip(&text[length..]).take_while(|(a, b)| a == b).count();
+            (length, steps, wrong) = (length + right + 1, steps + 1, wrong + draft.tokens.len() - right);
             draft.settle(right);
         }
         (steps, wrong)

@@ -16,7 +16,7 @@ use crate::{Error, Result, Threads};
 const PATIENCE: Duration = Duration::from_micros(500);
 const SPINS_BEFORE_YIELDING: u32 = 256;
 
-pub struct Pool {
+pub struct ThreadPool {
     shared: Arc<Shared>,
     helpers: Vec<JoinHandle<()>>,
 }
@@ -43,7 +43,7 @@ struct Job<'a> {
     run: &'a (dyn Fn(usize, usize) + Sync),
 }
 
-impl Pool {
+impl ThreadPool {
     /// The calling thread becomes thread 0.
     pub fn new(threads: &Threads) -> Result<Self> {
         let cpu = |index: usize| match threads {
@@ -106,7 +106,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
         self.shared.stopping.store(true, SeqCst);
         self.shared.jobs_posted.fetch_add(1, SeqCst);
@@ -211,7 +211,7 @@ mod tests {
     #[test]
     fn every_task_runs_once_however_many_threads_there_are() {
         for threads in [1, 2, 5] {
-            let mut pool = Pool::new(&Threads::Unpinned(threads)).unwrap();
+            let mut pool = ThreadPool::new(&Threads::Unpinned(threads)).unwrap();
             for tasks in (0..2000).map(|job| job % 23) {
                 let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
                 pool.run(tasks, |task, _| _ = runs[task].fetch_add(1, Relaxed));
@@ -222,7 +222,7 @@ mod tests {
 
     #[test]
     fn idle_threads_sleep_and_wake_for_the_next_job() {
-        let mut pool = Pool::new(&Threads::Unpinned(2)).unwrap();
+        let mut pool = ThreadPool::new(&Threads::Unpinned(2)).unwrap();
         while !pool.shared.threads[1].asleep.load(SeqCst) {
             thread::sleep(PATIENCE);
         }

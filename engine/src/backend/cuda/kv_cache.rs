@@ -1,4 +1,4 @@
-//! The cache's memory, which two pools share without gaps.
+//! The KV cache's memory, which two pools share without gaps.
 //!
 //! Pages lie from its start up, and window pages or states from its end down. An item gets a *slot* when it
 //! is first used. When it is discarded the pool's last item moves into that slot, so that all free memory
@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::gpu::Gpu;
 use super::memory::{Address, Buffer};
-use crate::{Error, PageId, Pool, Result};
+use crate::{CachePool, Error, PageId, Result};
 
 /// Where the items of a pool are, for a kernel. As `Items` in `common.cuh`.
 #[repr(C)]
@@ -26,17 +26,17 @@ struct Slots {
 }
 
 #[derive(Default)]
-pub struct Pools {
+pub struct KvCache {
     memory: Buffer,
     bytes: usize,
-    slots: [Slots; Pool::ALL.len()],
+    slots: [Slots; CachePool::ALL.len()],
 }
 
-impl Pools {
+impl KvCache {
     /// The pools share the room of the largest. All that they held is lost.
-    pub fn reserve(&mut self, gpu: &Gpu, pool: Pool, item_bytes: usize, count: usize) -> Result<()> {
-        let rival = if pool == Pool::States { Pool::WindowPages } else { Pool::States };
-        if pool != Pool::Pages && self.slots[rival as usize].item_bytes > 0 {
+    pub fn reserve(&mut self, gpu: &Gpu, pool: CachePool, item_bytes: usize, count: usize) -> Result<()> {
+        let rival = if pool == CachePool::States { CachePool::WindowPages } else { CachePool::States };
+        if pool != CachePool::Pages && self.slots[rival as usize].item_bytes > 0 {
             return Err(Error::unsupported("a model with windows and recurrent layers on a GPU", "either"));
         }
         (self.memory, self.bytes) = (Buffer::default(), 0);
@@ -53,12 +53,12 @@ impl Pools {
         Ok(())
     }
 
-    pub fn has(&self, pool: Pool) -> bool {
+    pub fn has(&self, pool: CachePool) -> bool {
         self.slots[pool as usize].item_bytes > 0
     }
 
     /// The part of each item that starts `offset` bytes into it.
-    pub fn items(&self, pool: Pool, offset: usize) -> Items {
+    pub fn items(&self, pool: CachePool, offset: usize) -> Items {
         let (first, second) = (self.offset(pool, 0), self.offset(pool, 1));
         Items {
             first: self.memory.address().at::<u8>(first + offset),
@@ -67,7 +67,7 @@ impl Pools {
     }
 
     /// It holds until the next discard.
-    pub fn slot(&mut self, pool: Pool, id: PageId) -> u32 {
+    pub fn slot(&mut self, pool: CachePool, id: PageId) -> u32 {
         let own = &mut self.slots[pool as usize];
         if let Some(slot) = own.of_items[id.index()] {
             return slot;
@@ -80,12 +80,12 @@ impl Pools {
         slot
     }
 
-    pub fn copy(&mut self, gpu: &Gpu, pool: Pool, from: PageId, to: PageId) -> Result<()> {
+    pub fn copy(&mut self, gpu: &Gpu, pool: CachePool, from: PageId, to: PageId) -> Result<()> {
         let (from, to) = (self.slot(pool, from), self.slot(pool, to));
         self.copy_slot(gpu, pool, from, to)
     }
 
-    pub fn discard(&mut self, gpu: &Gpu, pool: Pool, id: PageId) -> Result<()> {
+    pub fn discard(&mut self, gpu: &Gpu, pool: CachePool, id: PageId) -> Result<()> {
         let own = &mut self.slots[pool as usize];
         let Some(gap) = own.of_items[id.index()].take() else { return Ok(()) };
         own.owners.swap_remove(gap as usize);
@@ -95,24 +95,24 @@ impl Pools {
         self.copy_slot(gpu, pool, last, gap)
     }
 
-    pub fn read(&mut self, gpu: &Gpu, pool: Pool, id: PageId, out: &mut [u8]) -> Result<()> {
+    pub fn read(&mut self, gpu: &Gpu, pool: CachePool, id: PageId, out: &mut [u8]) -> Result<()> {
         let slot = self.slot(pool, id);
         self.memory.read(gpu, self.offset(pool, slot), out)
     }
 
-    pub fn write(&mut self, gpu: &Gpu, pool: Pool, id: PageId, bytes: &[u8]) -> Result<()> {
+    pub fn write(&mut self, gpu: &Gpu, pool: CachePool, id: PageId, bytes: &[u8]) -> Result<()> {
         let slot = self.slot(pool, id);
         self.memory.write(gpu, self.offset(pool, slot), bytes)
     }
 
-    fn copy_slot(&mut self, gpu: &Gpu, pool: Pool, from: u32, to: u32) -> Result<()> {
+    fn copy_slot(&mut self, gpu: &Gpu, pool: CachePool, from: u32, to: u32) -> Result<()> {
         let (from, to) = (self.offset(pool, from), self.offset(pool, to));
         self.memory.copy_within(gpu, from, to, self.slots[pool as usize].item_bytes)
     }
 
-    fn offset(&self, pool: Pool, slot: u32) -> usize {
+    fn offset(&self, pool: CachePool, slot: u32) -> usize {
         let item_bytes = self.slots[pool as usize].item_bytes;
         let before = slot as usize * item_bytes;
-        if pool == Pool::Pages { before } else { self.bytes - before - item_bytes }
+        if pool == CachePool::Pages { before } else { self.bytes - before - item_bytes }
     }
 }

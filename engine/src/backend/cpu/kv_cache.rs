@@ -1,4 +1,4 @@
-//! The pages of keys and values.
+//! The KV cache: pages of keys and values.
 //!
 //! Within a page each key head of each layer has its keys, in strips of tokens, the scales, and
 //! its values, in strips of dimensions. Both are thus in the layout that [`pairs`] multiplies.

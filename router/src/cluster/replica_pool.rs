@@ -13,14 +13,14 @@ use crate::model::Model;
 use crate::overview::ReplicaOverview;
 use crate::routing::{Route, Routing, Ticket};
 
-pub struct Pool {
+pub struct ReplicaPool {
     pub model: Model,
     pub(super) queue: Queue,
     routing: Mutex<Routing<Target>>,
     started: Instant,
 }
 
-impl Pool {
+impl ReplicaPool {
     pub fn new(model: Model) -> Self {
         Self { model, queue: Queue::default(), routing: Mutex::default(), started: Instant::now() }
     }
@@ -128,7 +128,7 @@ impl Pool {
 /// Keeps a replica in rotation until dropped.
 pub struct Member {
     id: ReplicaId,
-    pool: Arc<Pool>,
+    pool: Arc<ReplicaPool>,
     target: Target,
 }
 
@@ -160,7 +160,7 @@ pub struct Assignment {
     pub source: Option<Source>,
     tenant: Id,
     ticket: Ticket,
-    pool: Arc<Pool>,
+    pool: Arc<ReplicaPool>,
 }
 
 impl Assignment {

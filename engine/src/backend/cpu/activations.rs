@@ -2,27 +2,27 @@
 
 use super::Rows;
 use super::memory::Divided;
-use super::pool::Pool;
 use super::simd::{LANES, Simd};
-use crate::backend::extended::Curve;
+use super::thread_pool::ThreadPool;
+use crate::backend::extended::ActivationFunction;
 
 const TASK_VALUES: usize = 16 << 10;
 
 #[inline(always)]
-fn apply<S: Simd>(simd: S, curve: Curve, x: S::F32) -> S::F32 {
-    match curve {
-        Curve::Scaled(factor) => simd.mul(x, simd.splat(factor)),
-        Curve::Capped(cap) => {
+fn apply<S: Simd>(simd: S, function: ActivationFunction, x: S::F32) -> S::F32 {
+    match function {
+        ActivationFunction::Scaled(factor) => simd.mul(x, simd.splat(factor)),
+        ActivationFunction::Capped(cap) => {
             let share = simd.sigmoid(simd.mul(x, simd.splat(2.0 / cap)));
             simd.mul_add(share, simd.splat(2.0 * cap), simd.splat(-cap))
         }
-        Curve::Sigmoid => simd.sigmoid(x),
-        Curve::Silu => simd.silu(x),
-        Curve::Gelu => simd.gelu(x),
+        ActivationFunction::Sigmoid => simd.sigmoid(x),
+        ActivationFunction::Silu => simd.silu(x),
+        ActivationFunction::Gelu => simd.gelu(x),
     }
 }
 
-pub fn bend<S: Simd>(simd: S, pool: &mut Pool, curve: Curve, x: &mut Rows) {
+pub fn apply_activation<S: Simd>(simd: S, pool: &mut ThreadPool, function: ActivationFunction, x: &mut Rows) {
     let (length, values) = (x.count * x.width, Divided::new(x.values_mut()));
     pool.run(length.div_ceil(TASK_VALUES), |task, _| {
         // SAFETY: each task has its own values.
@@ -31,14 +31,21 @@ pub fn bend<S: Simd>(simd: S, pool: &mut Pool, curve: Curve, x: &mut Rows) {
             #[inline(always)]
             || {
                 for values in values.chunks_mut(LANES) {
-                    simd.store_partial(apply(simd, curve, simd.load_padded(values)), values);
+                    simd.store_partial(apply(simd, function, simd.load_padded(values)), values);
                 }
             },
         );
     });
 }
 
-pub fn gate<S: Simd>(simd: S, pool: &mut Pool, curve: Curve, gates: &Rows, first: usize, x: &mut Rows) {
+pub fn gate<S: Simd>(
+    simd: S,
+    pool: &mut ThreadPool,
+    function: ActivationFunction,
+    gates: &Rows,
+    first: usize,
+    x: &mut Rows,
+) {
     let (count, width, values) = (x.count, x.width, Divided::new(x.values_mut()));
     pool.run_batched(count, TASK_VALUES.div_ceil(width), |row| {
         // SAFETY: each task has its own rows.
@@ -51,7 +58,10 @@ pub fn gate<S: Simd>(simd: S, pool: &mut Pool, curve: Curve, gates: &Rows, first
                         [only] => simd.splat(*only),
                         _ => simd.load_padded(&gates[first + index * LANES..][..values.len()]),
                     };
-                    simd.store_partial(simd.mul(simd.load_padded(values), apply(simd, curve, gates)), values);
+                    simd.store_partial(
+                        simd.mul(simd.load_padded(values), apply(simd, function, gates)),
+                        values,
+                    );
                 }
             },
         );
