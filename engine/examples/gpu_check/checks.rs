@@ -6,6 +6,7 @@ use reprise_engine::{
     Batch, CachePool, Device, Engine, ModelFiles, PAGE_TOKENS, PageId, Selected, Selection,
 };
 
+use crate::model::Mix;
 use crate::{GPU, Result, load, tokens};
 
 const PAGES_PER_STREAM: usize = 8;
@@ -30,8 +31,10 @@ fn worst_error(ours: &[f32], truth: &[f32], vocab_size: usize) -> f32 {
     errors.max_by(f32::total_cmp).expect("there are rows")
 }
 
-/// Of rounding to F16.
-const LIMIT: f32 = 0.005;
+/// K types round their scales to F16 as well as their weights.
+fn rounding_limit(mix: Mix) -> f32 {
+    if mix.0.contains("_K") { 0.01 } else { 0.005 }
+}
 
 fn judge(what: &str, error: f32, limit: f32) -> Result<()> {
     println!("  {what:<44}{error:>9.5}  (limit {limit})");
@@ -39,7 +42,7 @@ fn judge(what: &str, error: f32, limit: f32) -> Result<()> {
 }
 
 /// Runs steps of every size that has a kernel of its own.
-pub fn parity(files: &ModelFiles) -> Result<()> {
+pub fn parity(files: &ModelFiles, mix: Mix) -> Result<()> {
     let (mut gpu, mut reference) = (load(files, GPU, 64)?, load(files, Device::Reference, 64)?);
     let steps: [&[usize]; 5] = [&[130, 3, 1], &[1, 35, 1], &[1, 1, 17], &[9, 1, 2], &[1; 3]];
     let (mut done, mut ours, mut truth) = ([0; 3], Vec::new(), Vec::new());
@@ -50,11 +53,15 @@ pub fn parity(files: &ModelFiles) -> Result<()> {
         ours.extend(gpu.forward(&batch)?);
         truth.extend(reference.forward(&batch)?);
     }
-    judge("parity with the reference", worst_error(&ours, &truth, gpu.shape().vocab_size), LIMIT)
+    judge(
+        "parity with the reference",
+        worst_error(&ours, &truth, gpu.shape().vocab_size),
+        rounding_limit(mix),
+    )
 }
 
 /// The logits at the end of a prompt: cold, and resumed from pages that another sequence wrote.
-pub fn reuse(engine: &mut dyn Engine) -> Result<()> {
+pub fn reuse(engine: &mut dyn Engine, mix: Mix) -> Result<()> {
     const LENGTH: usize = 300;
     let (vocab_size, whole) = (engine.shape().vocab_size, batch(engine, std::iter::once(0..LENGTH)));
     let cold = engine.forward(&whole)?.to_vec();
@@ -67,7 +74,7 @@ pub fn reuse(engine: &mut dyn Engine) -> Result<()> {
         let pages = (0..shared as u32).chain(first_own..).map(PageId);
         rest.push(&tokens(engine, 0, cached..LENGTH), cached, pages, 1);
         let error = worst_error(engine.forward(&rest)?, &cold, vocab_size);
-        judge(&format!("warm against cold, {cached} of {LENGTH} cached"), error, 2.0 * LIMIT)?;
+        judge(&format!("warm against cold, {cached} of {LENGTH} cached"), error, 2.0 * rounding_limit(mix))?;
     }
 
     let selection = Selection { row: 0, top: Some(100), mask: None };

@@ -65,7 +65,7 @@ fn main() -> Result<()> {
         if parity {
             // The reference holds all weights as f32 in host memory, so it gets less of the model.
             let cut = Sizes { layers: 2, vocab_size: sizes.vocab_size.min(8192), ..sizes };
-            checks::parity(&cut.open(mix)?)?;
+            checks::parity(&cut.open(mix)?, mix)?;
         }
         if is_loaded_whole {
             let files = sizes.open(mix)?;
@@ -77,7 +77,7 @@ fn main() -> Result<()> {
                 start.elapsed().as_secs_f32()
             );
             if reuse {
-                checks::reuse(engine)?;
+                checks::reuse(engine, mix)?;
             }
             if speed {
                 let step_bytes = files.weight_bytes() as usize - sizes.embedding_bytes(mix);

@@ -12,8 +12,8 @@ use cudarc::driver::{CudaContext, CudaGraph, CudaStream, sys};
 use super::blas::{Blas, Gemm};
 use crate::Result;
 
-/// Decoding needs a few for each size of batch.
-const MAX_GRAPHS: usize = 128;
+/// Decoding needs a few for each size of batch, and each takes device memory.
+const MAX_GRAPHS: usize = 64;
 
 #[derive(PartialEq)]
 enum Command {

@@ -115,25 +115,33 @@ DEVICE void multiply(TileOf tile_of, Operands x, int tokens, RowOf row_of, Emit 
     }
 }
 
-// Sets `out`, or adds to it. Grid: tokens / (8 × GROUPS), tiles / TILES.
-template <int WARPS, int GROUPS, int TILES, int AHEAD>
-DEVICE void multiply_dense(Weights weights, Operands x, int tokens, bool adds, float* out, int out_stride) {
-    release_next();
-    int first = blockIdx.x * GROUPS * 8;
+// With consecutive tiles of one matrix. `store(token, output, result)` takes the results.
+template <int WARPS, int GROUPS, int TILES, int AHEAD, typename RowOf, typename Store>
+DEVICE void multiply_tiles(const Weights& weights, Operands x, int tokens, RowOf row_of, Store store) {
     auto tile_of = [&](int tile) { return weights.tile(blockIdx.y * TILES + tile); };
     auto emit = [&](int token, int row, const float* sums) {
 #pragma unroll
         for (int tile = 0; tile < TILES; tile++) {
             int output = (blockIdx.y * TILES + tile) * TILE_ROWS + row;
-            if (output >= weights.outputs) return;
-            float* to = out + u64(first + token) * out_stride + output;
-            // No other thread adds to it. An atomic only spares the wait for what is there.
-            if (adds) atomicAdd(to, weights.finish(output, sums[tile]));
-            else *to = weights.finish(output, sums[tile]);
+            if (output < weights.outputs) store(token, output, weights.finish(output, sums[tile]));
         }
     };
-    multiply<WARPS, GROUPS, TILES, AHEAD>(
-        tile_of, x, tokens - first, [&](int token) { return first + token; }, emit);
+    multiply<WARPS, GROUPS, TILES, AHEAD>(tile_of, x, tokens, row_of, emit);
+}
+
+// Sets `out`, or adds to it. Grid: tokens / (8 × GROUPS), tiles / TILES.
+template <int WARPS, int GROUPS, int TILES, int AHEAD>
+DEVICE void multiply_dense(Weights weights, Operands x, int tokens, bool adds, float* out, int out_stride) {
+    release_next();
+    int first = blockIdx.x * GROUPS * 8;
+    auto row_of = [&](int token) { return first + token; };
+    auto store = [&](int token, int output, float result) {
+        float* to = out + u64(first + token) * out_stride + output;
+        // No other thread adds to it. An atomic only spares the wait for what is there.
+        if (adds) atomicAdd(to, result);
+        else *to = result;
+    };
+    multiply_tiles<WARPS, GROUPS, TILES, AHEAD>(weights, x, tokens - first, row_of, store);
 }
 
 // Two products, and what `activator` makes of them. Grid: tokens / (8 × GROUPS), tiles.
@@ -162,17 +170,11 @@ DEVICE void multiply_bundle(const Weights* experts, const Bundle* bundles, const
     if (bundle.count == 0) return;
     const Weights& weights = experts[bundle.expert];
     order += bundle.first;
-    auto tile_of = [&](int tile) { return weights.tile(blockIdx.y * TILES + tile); };
-    auto emit = [&](int token, int row, const float* sums) {
-#pragma unroll
-        for (int tile = 0; tile < TILES; tile++) {
-            int output = (blockIdx.y * TILES + tile) * TILE_ROWS + row;
-            if (output >= weights.outputs) return;
-            out[u64(order[token]) * weights.outputs + output] = weights.finish(output, sums[tile]);
-        }
-    };
     auto row_of = [&](int token) { return order[token] / picks_per_row; };
-    multiply<WARPS, GROUPS, TILES, AHEAD>(tile_of, x, bundle.count, row_of, emit);
+    auto store = [&](int token, int output, float result) {
+        out[u64(order[token]) * weights.outputs + output] = result;
+    };
+    multiply_tiles<WARPS, GROUPS, TILES, AHEAD>(weights, x, bundle.count, row_of, store);
 }
 
 // What a kernel needs of registers decides how many of its blocks fit a multiprocessor.
@@ -183,18 +185,18 @@ constexpr int blocks_for(int tokens, int tiles, int warps) {
     return resident / warps;
 }
 
-#define MULTIPLY(size, tiles, ahead, warps)                                                                \
-    KERNEL(multiply_##size, 8 * WARP, blocks_for(size, tiles, 8), Weights weights, Operands x, int tokens, \
-           int adds, float* out, int out_stride) {                                                         \
-        multiply_dense<8, size / 8, tiles, ahead>(weights, x, tokens, adds, out, out_stride);              \
-    }                                                                                                      \
-    KERNEL(multiply_gated_##size, warps* WARP, blocks_for(size, 2, warps), Weights gates, Weights ups,     \
-           Operands x, int tokens, Activator activator, float* out) {                                      \
-        multiply_gated<warps, size / 8, 1>(gates, ups, x, tokens, activator, out);                         \
-    }                                                                                                      \
-    KERNEL(multiply_bundles_##size, warps* WARP, blocks_for(size, tiles, warps), const Weights* experts,   \
-           const Bundle* bundles, const u32* order, Operands x, int picks_per_row, float* out) {           \
-        multiply_bundle<warps, size / 8, tiles, ahead>(experts, bundles, order, x, picks_per_row, out);    \
+#define MULTIPLY(size, tiles, ahead, warps)                                                              \
+    KERNEL(multiply_##size, 32 * 8, blocks_for(size, tiles, 8), Weights weights, Operands x, int tokens, \
+           int adds, float* out, int out_stride) {                                                       \
+        multiply_dense<8, size / 8, tiles, ahead>(weights, x, tokens, adds, out, out_stride);            \
+    }                                                                                                    \
+    KERNEL(multiply_gated_##size, 32 * warps, blocks_for(size, 2, warps), Weights gates, Weights ups,    \
+           Operands x, int tokens, Activator activator, float* out) {                                    \
+        multiply_gated<warps, size / 8, 1>(gates, ups, x, tokens, activator, out);                       \
+    }                                                                                                    \
+    KERNEL(multiply_bundles_##size, 32 * warps, blocks_for(size, tiles, warps), const Weights* experts,  \
+           const Bundle* bundles, const u32* order, Operands x, int picks_per_row, float* out) {         \
+        multiply_bundle<warps, size / 8, tiles, ahead>(experts, bundles, order, x, picks_per_row, out);  \
     }
 
 // `SHAPES` in `matrix.rs` lists the same. The last number is the warps of the kernels whose grids are large.
