@@ -3,8 +3,9 @@
 //! `cargo run --release -p reprise-engine --features cuda --example gpu_check [-- WORD...]`
 //!
 //! `parity`, `reuse` and `speed` choose among those three, and names such as `Q4_K_M` among the types.
-//! `small` takes sizes that the emulator can bear. Two words do something else: `scaling` times the CPU backend
-//! on more and more threads, and `write` saves the Q4_K_M model as `random.gguf`, for a server to load.
+//! `small` takes sizes that the emulator can bear. Two words do something else: `scaling` times the CPU
+//! backend on more and more threads, and `write` saves the Q4_K_M model as `random.gguf`, for a server to
+//! load.
 
 mod checks;
 mod gguf;

@@ -71,7 +71,8 @@ fn float_weights_match_transformers() {
     });
 }
 
-/// A copy of a fixture in BF16, with the tensors whose names have one of `parts` multiplied by its power of two.
+/// A copy of a fixture in BF16, with the tensors whose names have one of `parts` multiplied by its power of
+/// two.
 fn rescaled(model: &str, parts: &[(&str, i32)]) -> TempDir {
     let (copy, mut file) =
         (TempDir::new().unwrap(), fs::read(fixture(model).join("model.safetensors")).unwrap());

@@ -1,4 +1,5 @@
-//! Speculative decoding by prompt lookup: drafts a reply's next tokens from what followed the same words before.
+//! Speculative decoding by prompt lookup: drafts a reply's next tokens from what followed the same words
+//! before.
 //!
 //! A step evaluates the guesses along with the real token, and keeps those that the sampler would have
 //! chosen anyway. So guessing changes nothing but speed.

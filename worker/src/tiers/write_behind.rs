@@ -1,5 +1,5 @@
-//! Copies each finished sequence to the offload tiers soon after, so that eviction never waits for a write and a
-//! killed worker loses little.
+//! Copies each finished sequence to the offload tiers soon after, so that eviction never waits for a write
+//! and a killed worker loses little.
 
 use std::sync::Arc;
 

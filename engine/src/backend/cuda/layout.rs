@@ -1,8 +1,9 @@
 //! How weights lie in device memory. `kernels/formats.cuh` reads them.
 //!
 //! A matrix is a run of *tiles* of sixteen rows. A tile of floats is its rows in F16, as cuBLAS takes them.
-//! A quantized tile is a run of *steps* of 128 inputs, each of which a warp reads in a few whole loads. Lane `l`
-//! has the `l % 4`th 32 inputs of rows `l / 4` and `l / 4 + 8`. In a step come, each for one lane after another:
+//! A quantized tile is a run of *steps* of 128 inputs, each of which a warp reads in a few whole loads. Lane
+//! `l` has the `l % 4`th 32 inputs of rows `l / 4` and `l / 4 + 8`. In a step come, each for one lane after
+//! another:
 //!
 //! 1. the low bits of the codes, sixteen bytes of a lane at a time;
 //! 2. the high bits likewise, if a code's width is not a power of two;

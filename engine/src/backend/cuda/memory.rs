@@ -23,6 +23,10 @@ pub struct Buffer(Option<CudaSlice<u8>>);
 
 impl Buffer {
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        // What an earlier engine left there could hide a kernel that a test has broken.
+        if cfg!(test) {
+            return Ok(Self(Some(gpu.stream.flushed()?.clone_htod(&vec![0; bytes.max(1)])?)));
+        }
         // SAFETY: any bytes are valid, and nothing depends on those that were never written.
         Ok(Self(Some(unsafe { gpu.stream.flushed()?.alloc(bytes.max(1)) }?)))
     }

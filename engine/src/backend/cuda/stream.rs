@@ -1,5 +1,6 @@
-//! The one stream of a GPU. It holds launches back until a step ends or something else needs the stream, so that
-//! a step whose commands are the same as an earlier one's, argument for argument, can run as one CUDA graph.
+//! The one stream of a GPU. It holds launches back until a step ends or something else needs the stream, so
+//! that a step whose commands are the same as an earlier one's, argument for argument, can run as one CUDA
+//! graph.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -84,7 +85,8 @@ impl Stream {
         Ok(self.flushed()?.synchronize()?)
     }
 
-    /// Flushes the stream. Making a graph takes as long as a step, so only one that comes twice in a row gets one.
+    /// Flushes the stream. Making a graph takes as long as a step, so only one that comes twice in a row gets
+    /// one.
     pub fn end_step(&self) -> Result<()> {
         let (step, History { graphs, last_step }) = (self.held.take(), &mut *self.history.borrow_mut());
         let known = graphs.iter().position(|(commands, _)| *commands == step);
@@ -136,7 +138,8 @@ impl Stream {
                     numAttrs: self.overlaps_kernels.into(),
                 };
                 let arguments = pointers[arguments.clone()].as_mut_ptr();
-                // SAFETY: whoever launched it vouched for the arguments, which the driver copies before it returns.
+                // SAFETY: whoever launched it vouched for the arguments, which the driver copies before it
+                // returns.
                 Ok(unsafe { sys::cuLaunchKernelEx(&config, *function, arguments, std::ptr::null_mut()) }
                     .result()?)
             }

@@ -72,11 +72,6 @@ fn a_model_is_refused_if_any_kernel_that_it_uses_is_broken() {
             position += length;
         }
         for kernel in LAUNCHED.take().into_iter().filter(|kernel| tried.insert(kernel.clone())) {
-            // These lead others to their memory, so that without them a real GPU would fault, which ends the process's
-            // use of it.
-            if ["pick_experts", "bundle_picks"].iter().any(|name| kernel.starts_with(name)) {
-                continue;
-            }
             BROKEN.set(kernel.clone());
             let refusal = super::load(0, &files, &|_| ()).err();
             assert!(matches!(refusal, Some(Error::GpuSelfCheck { .. })), "{kernel} in {model}: {refusal:?}");

@@ -46,8 +46,8 @@ pub fn upload(gpu: &Gpu, tensors: &[Tensor], staging: &mut PinnedBuffer) -> Resu
     Ok((buffer, scale))
 }
 
-/// The power of two that takes the largest weight near the top of F16's range. A BF16 weight then keeps all its
-/// bits unless it is two thousand million times smaller.
+/// The power of two that takes the largest weight near the top of F16's range. A BF16 weight then keeps all
+/// its bits unless it is two thousand million times smaller.
 fn scale_of(tensors: &[Tensor]) -> Result<f32> {
     if tensors.iter().all(|tensor| !matches!(tensor.dtype, DType::F32 | DType::BF16)) {
         return Ok(1.0);

@@ -1,6 +1,7 @@
 //! GGUF's quantized types, reduced to one form: `weight = scale × (code − zero) − minimum`.
 //!
-//! A new type needs only a [`Layout`] and a way to unpack its blocks. Each backend's repacking and kernel follow.
+//! A new type needs only a [`Layout`] and a way to unpack its blocks. Each backend's repacking and kernel
+//! follow.
 
 pub mod unpack;
 

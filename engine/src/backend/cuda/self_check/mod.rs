@@ -1,5 +1,6 @@
-//! Before a GPU serves, each kernel that its model uses runs on a small input and is compared with the reference
-//! backend on the CPU. A fault of the card, its driver or a kernel is then an error at start, not wrong text.
+//! Before a GPU serves, each kernel that its model uses runs on a small input and is compared with the
+//! reference backend on the CPU. A fault of the card, its driver or a kernel is then an error at start, not
+//! wrong text.
 
 mod cases;
 mod probe;
