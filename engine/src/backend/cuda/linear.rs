@@ -98,6 +98,7 @@ impl Linear {
             return Ok(());
         }
         let (mut gates, mut ups) = (std::mem::take(&mut self.gates), std::mem::take(&mut self.ups));
+        // Even after an error these must outlive the commands that the stream holds back.
         let outcome = (gate.map_or(Ok(()), |gate| self.multiply(gpu, gate, x, Finish::Set, &mut gates)))
             .and_then(|()| self.multiply(gpu, up, x, Finish::Set, &mut ups));
         (self.gates, self.ups) = (gates, ups);
